@@ -1,0 +1,34 @@
+"""Optimise, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models."""
+
+from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
+from onnxgraft.jobs.compare import compare
+from onnxgraft.jobs.fold_constants import fold_constants
+from onnxgraft.jobs.infer_shapes import infer_shapes
+from onnxgraft.jobs.optimize import optimize
+from onnxgraft.jobs.prune import prune
+from onnxgraft.model import Model, load
+from onnxgraft.ops import Builder
+from onnxgraft.rewrite import rule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Builder",
+    "DType",
+    "Function",
+    "GraftError",
+    "GraftWarning",
+    "Graph",
+    "Model",
+    "Node",
+    "Tensor",
+    "Value",
+    "compare",
+    "fold_constants",
+    "infer_shapes",
+    "load",
+    "optimize",
+    "prune",
+    "rule",
+]

@@ -1,0 +1,5 @@
+"""`python -m onnxgraft`."""
+
+from onnxgraft.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""The command line: one module per command. Only this layer prints or exits."""
+
+import importlib.util
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import onnxgraft
+from onnxgraft.cli import console
+from onnxgraft.errors import GraftError, GraftWarning
+
+# Each is the function `command` of the module of that name.
+_ALL = "optimize inspect compare merge extract kaldi features run compress expand show".split()
+COMMANDS = tuple(name for name in _ALL if importlib.util.find_spec(f"onnxgraft.cli.{name}"))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        console.result(f"onnxgraft {onnxgraft.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Optimise, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models.
+
+    Example: onnxgraft optimize model.onnx -o small.onnx
+    """
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_root)
+    for name in names:
+        module = importlib.import_module(f"onnxgraft.cli.{name}")
+        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Only the command that is asked for is imported.
+    app = build_app(tuple(name for name in COMMANDS if name in arguments[:1]) or COMMANDS)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", GraftWarning)
+            warnings.showwarning = lambda message, *_, **__: console.note(f"warning: {message}")
+            app(arguments, prog_name="onnxgraft")
+    except GraftError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        _fail("there is not enough memory for this")
+
+
+def _fail(message: str) -> None:
+    console.note(f"error: {message}")
+    raise SystemExit(1)

@@ -1,0 +1,98 @@
+"""`onnxgraft inspect`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from onnxgraft.cli import console, options, summary
+from onnxgraft.ir import Tensor, Value
+from onnxgraft.ir.declared import written
+from onnxgraft.model import Model
+
+_LARGEST = 5
+_MOST_CHARACTERS = 100
+
+
+def command(model: options.ModelPath, as_json: options.Json = False) -> None:
+    """Describe a model: its interface, operators and largest weights. No weights are read.
+
+    Example: onnxgraft inspect model.onnx
+    """
+    facts = _describe(model, options.open_model(model))
+    if as_json:
+        console.result_json(facts)
+    else:
+        _print(facts)
+
+
+def _describe_value(value: Value) -> dict[str, Any]:
+    shape = None if value.shape is None else list(map(written, value.shape))
+    return {"name": value.name, "type": summary.type_text(value).partition("[")[0], "shape": shape}
+
+
+def _describe(path: Path, model: Model) -> dict[str, Any]:
+    stored = [(v.name, v.const or v.default) for graph in model.graphs() for v in graph.values()]
+    weights = sorted(((n, t) for n, t in stored if isinstance(t, Tensor)), key=lambda item: -item[1].nbytes)
+    sparse = sum(math.prod(t.values.dims) for _, t in stored if t is not None and not isinstance(t, Tensor))
+    operators = summary.operator_counts(model)
+    return {
+        "format": "onnx",
+        "bytes": summary.bytes_on_disk(path, model),
+        "ir_version": model.ir_version,
+        "opsets": {str(domain or "ai.onnx"): version for domain, version in model.opsets.items()},
+        "producer": f"{model._source.producer_name} {model._source.producer_version}".strip(),
+        "metadata": {str(key): str(value) for key, value in model.metadata.items()},
+        "inputs": [_describe_value(v) | {"has_default": v.default is not None} for v in model.graph.inputs],
+        "outputs": list(map(_describe_value, model.graph.outputs)),
+        "nodes": operators.total(),
+        "operators": dict(operators.most_common()),
+        "functions": [
+            {"domain": str(f.domain), "name": str(f.name), "overload": str(f.overload), "nodes": len(list(f.walk()))}
+            for f in model.functions.values()
+        ],
+        "parameters": sum(tensor.size for _, tensor in weights) + sparse,
+        "largest_weights": [
+            {"name": name, "type": str(tensor.dtype), "shape": list(tensor.shape), "bytes": tensor.nbytes}
+            for name, tensor in weights[:_LARGEST]
+        ],
+    }
+
+
+def _typed(item: dict[str, Any]) -> str:
+    sizes = item["shape"]
+    shape = "" if sizes is None else f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
+    return f"{item['type']}{shape}" + (" (has a default)" if item.get("has_default") else "")
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 3]}..."
+
+
+def _print(facts: dict[str, Any]) -> None:
+    head = {
+        "Size": console.in_bytes(facts["bytes"]),
+        "Producer": facts["producer"] or "-",
+        "IR version": facts["ir_version"],
+        "Opsets": ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items()),
+        "Nodes": facts["nodes"],
+        "Parameters": facts["parameters"],
+    }
+    console.table(head.items(), "<<")
+    sections: dict[str, tuple[list[Any], str]] = {
+        "Inputs": ([(item["name"], _typed(item)) for item in facts["inputs"]], "<<"),
+        "Outputs": ([(item["name"], _typed(item)) for item in facts["outputs"]], "<<"),
+        "Metadata": ([(key, _clipped(value)) for key, value in facts["metadata"].items()], "<<"),
+        "Operators": (list(facts["operators"].items()), "<>"),
+        "Functions": (
+            [(f"{f['domain']}.{f['name']} {f['overload']}", f"{f['nodes']} nodes") for f in facts["functions"]],
+            "<>",
+        ),
+        "Largest weights": (
+            [(w["name"], _typed(w), console.in_bytes(w["bytes"])) for w in facts["largest_weights"]],
+            "<<>",
+        ),
+    }
+    for title, (rows, align) in sections.items():
+        if rows:
+            console.result(f"\n{title}")
+            console.table(rows, align, "  ")

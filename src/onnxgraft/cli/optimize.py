@@ -1,0 +1,117 @@
+"""`onnxgraft optimize`."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxgraft.cli import console, options, summary
+from onnxgraft.jobs.optimize import optimize
+from onnxgraft.jobs.selection import STEPS
+from onnxgraft.rules import RULES
+
+_MOST_ROWS = 15
+
+
+def _list_rules(asked: bool) -> None:
+    if asked:
+        rules = [(rule.name, rule.summary + (f" Off by default: {rule.off}" if rule.off else "")) for rule in RULES]
+        console.table([*STEPS.items(), *rules], "<<")
+        raise typer.Exit
+
+
+def _names(flag: str, text: str) -> object:
+    return typer.Option(flag, metavar="RULE,...", help=text, show_default=False)
+
+
+def command(
+    model: options.ModelPath,
+    out: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="The same as -o OUT.", show_default=False)] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="The file to write.")] = None,
+    opset: Annotated[int | None, typer.Option(metavar="N", help="Convert to this opset.")] = None,
+    input_shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME:1,3,224,224", help="Fix an input's sizes; -1 leaves one open.")
+    ] = None,
+    dim: Annotated[list[str] | None, typer.Option(metavar="NAME=SIZE", help="Fix a named dimension.")] = None,
+    trust_dim_names: Annotated[
+        bool, typer.Option("--trust-dim-names", help="Take equal dimension names as equal sizes.")
+    ] = False,
+    freeze_defaults: Annotated[
+        bool, typer.Option("--freeze-defaults", help="Make overridable initializers constants.")
+    ] = False,
+    keep_functions: Annotated[bool, typer.Option("--keep-functions", help="Do not inline local functions.")] = False,
+    skip: Annotated[list[str] | None, _names("--skip", "Do not apply these rules.")] = None,
+    only: Annotated[list[str] | None, _names("--only", "Apply only these rules.")] = None,
+    enable: Annotated[list[str] | None, _names("--enable", "Also apply these rules, which are off by default.")] = None,
+    list_rules: Annotated[
+        bool, typer.Option("--list-rules", callback=_list_rules, is_eager=True, help="Name the rules, and stop.")
+    ] = False,
+    check: Annotated[bool, typer.Option("--check", help="Compare in ONNX Runtime before writing.")] = False,
+    feed: options.Feed = None,
+    external_data: options.ExternalData = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Make a model smaller, with the same inputs, outputs and results.
+
+    Example: onnxgraft optimize model.onnx -o small.onnx --check
+    """
+    target = output or out
+    if target is None or (output and out):
+        raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
+    shapes, sizes = dict(map(_parse_shape, input_shape or ())), dict(map(_parse_dim, options.words(dim)))
+    arrays = options.read_feed(feed)
+    source = options.open_model(model, quiet=quiet)
+    bytes_before = summary.bytes_on_disk(model, source)
+    with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
+        result = optimize(
+            source,
+            opset=opset,
+            input_shapes=shapes,
+            dims=sizes,
+            trust_dim_names=trust_dim_names,
+            freeze_defaults=freeze_defaults,
+            keep_functions=keep_functions,
+            skip=options.words(skip),
+            only=None if only is None else options.words(only),
+            enable=options.words(enable),
+            check=check,
+            feed=arrays,
+        )
+    bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)
+    checked = check or feed is not None
+    before, after = summary.running_counts(source), summary.running_counts(result)
+    if as_json:
+        sides = {"before": (before, bytes_before), "after": (after, bytes_after)}
+        figures = {k: {"nodes": ops.total(), "bytes": size, "operators": ops} for k, (ops, size) in sides.items()}
+        console.result_json({"output": str(target), **figures, "checked": checked})
+    elif not quiet:
+        totals = [
+            ("Nodes", before.total(), after.total()),
+            ("Size", console.in_bytes(bytes_before), console.in_bytes(bytes_after)),
+        ]
+        console.table([("", "before", "after"), *_changed(before, after), *totals], "<>>")
+        console.result(f"Wrote {console.plain(target)}" + ("; its outputs match the original's." if checked else "."))
+
+
+def _changed(before: Counter[str], after: Counter[str]) -> list[tuple[str, int, int]]:
+    ops = sorted(before | after, key=lambda op: (-abs(before[op] - after[op]), op))
+    shown = [op for op in ops[:_MOST_ROWS] if before[op] != after[op]]
+    rows = [(op, before[op], after[op]) for op in shown]
+    if rest := ops[len(shown) :]:
+        rows.append(("(others)", sum(before[op] for op in rest), sum(after[op] for op in rest)))
+    return rows if shown else []
+
+
+def _parse_shape(text: str) -> tuple[str, list[int]]:
+    if not (match := re.fullmatch(r"(.+):\s*((?:-?\d+\s*[,x]?\s*)*+)", text)):
+        raise typer.BadParameter(f"{text!r} is not like image:1,3,224,224", param_hint="--input-shape")
+    return match[1], [int(size) for size in re.findall(r"-?\d+", match[2])]
+
+
+def _parse_dim(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+?)\s*=\s*(\d+)", text)):
+        raise typer.BadParameter(f"{text!r} is not like batch=1", param_hint="--dim")
+    return match[1], int(match[2])

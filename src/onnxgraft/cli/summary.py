@@ -1,0 +1,42 @@
+"""Figures of a model that several commands print."""
+
+from collections import Counter
+from pathlib import Path
+
+from onnxgraft.ir import Graph, Value
+from onnxgraft.ir.calls import callee
+from onnxgraft.model import Model
+
+
+def operator_counts(model: Model) -> Counter[str]:
+    """The stored nodes, in subgraphs and functions too."""
+    return Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.walk())
+
+
+def running_counts(model: Model) -> Counter[str]:
+    """The nodes that compute: a call counts as its function's body, and a Constant as nothing."""
+    known: dict[Graph, Counter[str]] = {}
+
+    def count(body: Graph) -> Counter[str]:
+        if body not in known:
+            counts = known[body] = Counter[str]()
+            for node in body.walk():
+                if model.functions and (function := callee(node, model.functions)):
+                    counts.update(count(function))
+                elif node.op_type != "Constant":
+                    counts[f"{node.domain}.{node.op_type}".lstrip(".")] += 1
+        return known[body]
+
+    return count(model.graph)
+
+
+def bytes_on_disk(path: Path, model: Model) -> int:
+    """With the external weights of `model`, which was loaded from `path`."""
+    return sum(file.stat().st_size for file in {file.resolve() for file in (path, *model._weight_files)})
+
+
+def type_text(value: Value) -> str:
+    if value.dtype is None:
+        kind = value._container.WhichOneof("value") if value._container else None
+        return kind.removesuffix("_type") if kind else "?"
+    return f"{value.dtype}{'[...]' if value.shape is None else list(value.shape)}"

@@ -1,0 +1,18 @@
+"""What we raise and warn with."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GraftError(Exception):
+    """A refused input or request. The message names the cause and the way out."""
+
+
+class GraftWarning(UserWarning):
+    """The job was done, but the result may not be what was meant."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    closest = difflib.get_close_matches(word, list(choices), n=3, cutoff=0.4)
+    return f"; did you mean {', '.join(map(repr, closest))}?" if closest else ""

@@ -1,0 +1,1 @@
+"""Protobuf in and out. Weights stay on disk."""

@@ -1,0 +1,72 @@
+"""Writing files so that a failure leaves the old ones whole."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from onnxgraft.errors import GraftError
+from onnxgraft.io.storage import WeightFile
+
+
+def entry_of(path: Path) -> Path:
+    """The folder entry that writing to `path` replaces: a link itself, not what it points to."""
+    return path.absolute().parent.resolve() / path.name
+
+
+class Staging:
+    """Temporary files beside `target`. Those not renamed or kept by the end are removed."""
+
+    def __init__(self, target: Path) -> None:
+        self.target = entry_of(target)
+        self.pending: list[Path] = []
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        path = self.target.with_name(f"{self.target.name[:40]}.{secrets.token_hex(4)}.tmp")
+        self.pending.append(path)
+        with path.open("xb") as file:
+            yield file
+            if self.target.exists():  # so that even a power cut leaves one of the two
+                file.flush()
+                os.fsync(file.fileno())
+
+    def write(self, chunks: Iterable[bytes]) -> Path:
+        with self.create() as file:
+            file.writelines(chunks)
+        return self.pending[-1]
+
+    def rename(self, temporary: Path, path: Path) -> None:
+        if path.exists() and not path.is_symlink():
+            shutil.copymode(path, temporary)
+        WeightFile.keep_readable(path)
+        os.replace(temporary, path)  # noqa: PTH105
+
+
+@contextlib.contextmanager
+def staging(target: Path) -> Iterator[Staging]:
+    stage = Staging(target)
+    try:
+        if target.exists() and not target.is_file():
+            raise GraftError(f"cannot write {target}: it is a folder or a device; name a file")
+        if not stage.target.parent.is_dir():
+            raise GraftError(f"cannot write {target}: the folder {target.parent} does not exist")
+        yield stage
+    except OSError as error:
+        raise GraftError(f"cannot write {target}: {error.strerror or error}") from None
+    finally:
+        for path in stage.pending:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A file to write, which becomes `target` only if the block ends well."""
+    with staging(target) as stage:
+        with stage.create() as file:
+            yield file
+        stage.rename(stage.pending[0], stage.target)

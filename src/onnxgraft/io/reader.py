@@ -1,0 +1,199 @@
+"""From protos to graphs."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    ValueInfoProto,
+)
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import DType, Expr, Function, Graph, Node, Ref, Tensor, Value
+from onnxgraft.ir.declared import set_type
+from onnxgraft.ir.dim import symbol
+from onnxgraft.ir.signature import plain_attribute
+from onnxgraft.ir.tensor import Span
+
+M = TypeVar("M", bound=Message)
+
+
+def without(proto: M, *fields: str) -> M:
+    """A copy that lacks the fields that we model, and so keeps all those that we do not."""
+    copy = type(proto)()
+    copy.CopyFrom(proto)
+    for field in fields:
+        copy.ClearField(field)
+    return type(proto).FromString(copy.SerializeToString())  # clearing alone frees no memory
+
+
+def read_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets: dict[str, int] = {}
+    for entry in imports:
+        domain = read_domain(entry.domain)
+        opsets[domain] = max(entry.version, opsets.get(domain, 0))
+    return opsets
+
+
+def refuse_external(proto: TensorProto) -> Span | None:
+    if proto.data_location == TensorProto.EXTERNAL:
+        raise GraftError(
+            f"the external weights of {proto.name!r} are not loaded: "
+            "open the model with onnxgraft.load(path), which finds them"
+        )
+    return None
+
+
+class Reader:
+    """Builds graphs. `locate` says where a tensor's data lies, unless it is in the proto."""
+
+    def __init__(self, ir_version: int = 8, locate: Callable[[TensorProto], Span | None] = refuse_external) -> None:
+        self._ir_version = ir_version
+        self._locate = locate
+        self._scope: ChainMap[str, Value] = ChainMap()
+        self._symbols: dict[str, Expr] = {}
+
+    def graph(self, proto: GraphProto, opsets: dict[str, int]) -> Graph:
+        graph = Graph(proto.name, opsets)
+        modelled = "node", "initializer", "sparse_initializer", "output", "value_info"
+        graph._source = without(proto, *modelled)
+        self._scope = self._scope.new_child()
+        inputs = {info.name: self._define(info.name) for info in proto.input}
+        for tensor in proto.initializer:
+            value = graph._adopt(inputs.get(tensor.name) or self._define(tensor.name))
+            data = self.tensor(tensor)
+            value.dtype, value.shape = data.dtype, data.shape
+            if tensor.name in inputs and self._ir_version >= 4:
+                value.default = data
+            else:
+                value.const = data
+        for sparse in proto.sparse_initializer:
+            value = graph._adopt(inputs.get(sparse.values.name) or self._define(sparse.values.name))
+            value.default, value.dtype, value.shape = sparse, DType(sparse.values.data_type), tuple(sparse.dims)
+            refuse_external(sparse.values)
+        graph.inputs = [value for value in inputs.values() if value.const is None]
+        self._body(graph, proto, [info.name for info in proto.output])
+        self._declare(proto.value_info)
+        for value, info in zip(graph.outputs, proto.output, strict=True):
+            self._declare_one(value, info)
+        self._declare(proto.input)
+        annotated = (
+            name
+            for note in proto.quantization_annotation
+            for name in (note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names))
+        )
+        own, self._scope = self._scope.maps[0], self._scope.parents
+        graph._export(graph.outputs, tuple(own[name] for name in annotated if name in own))
+        return graph
+
+    def function(self, proto: FunctionProto) -> Function:
+        opsets = read_opsets(proto.opset_import)
+        function = Function(proto.name, opsets, read_domain(proto.domain), proto.overload)
+        function._source = without(proto, "node", "input", "output", "value_info", "attribute")
+        function.attributes = dict.fromkeys(proto.attribute)
+        function.attributes |= {a.name: self._attribute(a, opsets) for a in proto.attribute_proto}
+        self._scope = self._scope.new_child()
+        function.inputs = [self._define(name) for name in proto.input]
+        self._body(function, proto, proto.output)
+        self._declare(proto.value_info)
+        self._scope = self._scope.parents
+        return function
+
+    def _body(self, graph: Graph, proto: GraphProto | FunctionProto, outputs: Iterable[str]) -> None:
+        # All results are defined before any is read, as the nodes may be out of order.
+        protos, own = list(proto.node), self._scope.maps[0]
+        results = [[self._define(name) for name in node.output] for node in protos]
+        for source, values in zip(protos, results, strict=True):
+            node = Node(
+                source.op_type,
+                [own.get(name) or self._outer(name, source) for name in source.input],
+                {a.name: self._attribute(a, graph._opsets) for a in source.attribute},
+                outputs=values,
+                name=source.name,
+                domain=read_domain(source.domain),
+                overload=source.overload,
+            )
+            graph.add(node)._source = source
+        graph.outputs = [own.get(name) or self._forward(name, graph) for name in outputs]
+        graph.sort()
+
+    def _define(self, name: str) -> Value:
+        if not name:
+            return Value._omitted()
+        own = self._scope.maps[0]
+        if name in own:
+            raise GraftError(f"the value {name!r} is defined twice")
+        if not isinstance(name, str):
+            raise GraftError(f"the name {name!r} is not UTF-8: the model is damaged")
+        value = own[name] = Value(name)
+        return value
+
+    def _outer(self, name: str, reader: NodeProto) -> Value | None:
+        if name and name not in self._scope:
+            label = f"{reader.op_type} node {reader.name!r}" if reader.name else f"a {reader.op_type} node"
+            raise GraftError(f"{label} reads {name!r}, which is never defined")
+        return self._scope.get(name)
+
+    def _forward(self, name: str, graph: Graph) -> Value:
+        """An output that names an outer value. Each graph defines its own outputs here."""
+        if name not in self._scope:
+            raise GraftError(f"the output {name!r} of {graph.name!r} is never defined")
+        return graph.add(Node("Identity", [self._scope[name]])).output
+
+    def _declare(self, infos: Iterable[ValueInfoProto]) -> None:
+        own = self._scope.maps[0]
+        for info in infos:
+            if value := own.get(info.name):
+                self._declare_one(value, info)
+
+    def _declare_one(self, value: Value, info: ValueInfoProto) -> None:
+        value._declared = info
+        set_type(value, info.type, self._symbol)
+
+    def _symbol(self, name: str) -> Expr:
+        if name not in self._symbols:
+            self._symbols[name] = symbol(name)
+        return self._symbols[name]
+
+    def tensor(self, proto: TensorProto) -> Tensor:
+        span = self._locate(proto)
+        tensor = Tensor._stored(proto, span)
+        if not tensor.dtype or min(tensor.shape, default=0) < 0:
+            raise GraftError(f"tensor {proto.name!r} has no element type or a negative size")
+        held = span.length if span else len(proto.raw_data) if proto.HasField("raw_data") else None
+        if held is None:
+            # Typed fields take at least a byte for every four elements.
+            if tensor.size > 4 * proto.ByteSize():
+                raise GraftError(f"tensor {proto.name!r} of shape {list(tensor.shape)} lacks its data")
+        elif tensor.dtype == DType.STRING or held != tensor.nbytes:
+            raise GraftError(f"tensor {proto.name!r} is {tensor.dtype}{list(tensor.shape)}, but holds {held:,} bytes")
+        return tensor
+
+    def _attribute(self, proto: AttributeProto, opsets: dict[str, int]) -> Any:
+        if proto.ref_attr_name:
+            return Ref(proto.ref_attr_name, proto.type)
+        if (plain := plain_attribute(proto)) is not None:
+            return plain
+        match proto.type:
+            case AttributeProto.TENSOR:
+                return self.tensor(proto.t)
+            case AttributeProto.TENSORS:
+                return tuple(map(self.tensor, proto.tensors))
+            case AttributeProto.GRAPH:
+                return self.graph(proto.g, opsets)
+            case AttributeProto.GRAPHS:
+                return tuple(self.graph(graph, opsets) for graph in proto.graphs)
+            case AttributeProto.UNDEFINED:
+                raise GraftError(f"the attribute {proto.name!r} has no type")
+        return proto  # sparse tensors and types pass through

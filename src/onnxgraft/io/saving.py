@@ -1,0 +1,155 @@
+"""Writing a model file while streaming its weights."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from onnx import ModelProto, TensorProto
+
+from onnxgraft.errors import GraftError
+from onnxgraft.io.atomic import Staging, entry_of, replacing, staging
+from onnxgraft.io.loading import LARGE_BYTES, TEXT_SUFFIX
+from onnxgraft.io.wire import RAW_DATA, Piece, Splicer, size_of
+from onnxgraft.io.writer import write_header, write_tensor
+from onnxgraft.ir import DType, Tensor
+
+PROTOBUF_LIMIT = 2**31 - 1
+# Runtimes map large weights into memory, which works only from the start of a page.
+_PAGE, _PAGED_BYTES, _ALIGNMENT = 4096, 1 << 20, 16
+
+Store: TypeAlias = Callable[[Tensor, TensorProto], None]
+
+
+class Skeleton:
+    """A model's proto with the data of its large tensors left out."""
+
+    def __init__(self, build: Callable[[Store], ModelProto], *, external: bool) -> None:
+        self._external = external
+        self._token = os.urandom(16)
+        self._held: list[tuple[Tensor, TensorProto]] = []
+        self._proto = build(self._store)
+
+    def _store(self, tensor: Tensor, proto: TensorProto) -> None:
+        in_proto = tensor._source is not None and tensor._span is None
+        was_external = tensor._span is not None and tensor._span.field == 0
+        large = tensor.dtype != DType.STRING and tensor.nbytes >= LARGE_BYTES
+        if (large or was_external) if self._external else (large and not in_proto):
+            write_header(tensor, proto)
+            proto.raw_data = self._token + len(self._held).to_bytes(8)
+            self._held.append((tensor, proto))
+        else:
+            write_tensor(tensor, proto)
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self._held)
+
+    def inline(self) -> list[Piece]:
+        """The file's content with the weights inside."""
+        data = self._proto.SerializeToString()
+        if not self._held:
+            return [data]
+
+        def swap(_field: int, start: int, end: int) -> tuple[int, Piece]:
+            tensor, _ = self._held[int.from_bytes(data[start + len(self._token) : end])]
+            return (tensor._span and tensor._span.field) or RAW_DATA, tensor
+
+        splicer = Splicer(io.BytesIO(data), lambda start, end: data.find(self._token, start, end) >= 0, swap)
+        return splicer.splice(0, len(data))
+
+    def _placed(self) -> Iterator[tuple[Tensor, TensorProto, int, int]]:
+        """Each weight with its offset in the external file and the padding before it."""
+        end = 0
+        for tensor, proto in self._held:
+            padding = -end % (_PAGE if tensor.nbytes >= _PAGED_BYTES else _ALIGNMENT)
+            yield tensor, proto, end + padding, padding
+            end += padding + tensor.nbytes
+
+    def weights(self) -> Iterator[bytes]:
+        for tensor, _, _, padding in self._placed():
+            yield bytes(padding)
+            yield from tensor._chunks()
+
+    def pointing_at(self, weights: Path) -> bytes:
+        for tensor, proto, offset, _ in self._placed():
+            proto.ClearField("raw_data")
+            del proto.external_data[:]
+            proto.data_location = TensorProto.EXTERNAL
+            for key, value in (("location", weights.name), ("offset", offset), ("length", tensor.nbytes)):
+                proto.external_data.add(key=key, value=str(value))
+        return self._proto.SerializeToString()
+
+
+def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owners: Mapping[Path, Path]) -> list[Path]:
+    """Returns the files written. `owners` maps the source models' weights files to those models' paths."""
+    _spare_sources(path, path, owners)
+    if path.suffix.lower() == TEXT_SUFFIX:
+        _save_text(build(write_tensor), path)
+        return [path]
+    skeleton = Skeleton(build, external=external)
+    if not (external and skeleton.has_weights):
+        pieces = skeleton.inline()
+        if size_of(pieces) <= PROTOBUF_LIMIT:
+            with replacing(path) as file:
+                for piece in pieces:
+                    file.writelines([piece] if isinstance(piece, bytes) else piece._chunks())
+            return [path]
+        skeleton = Skeleton(build, external=True)
+    weights = entry_of(path.with_name(f"{path.name}.data"))
+    _spare_sources(weights, path, owners)
+    with staging(path) as stage:
+        _save_external(skeleton, stage, weights)
+    return [path, weights]
+
+
+def _spare_sources(written: Path, output: Path, owners: Mapping[Path, Path]) -> None:
+    owner = owners.get(entry_of(written))
+    if owner is not None and owner != entry_of(output):
+        raise GraftError(f"writing {output} would overwrite {written}, the weights of {owner}; choose another name")
+
+
+def _save_external(skeleton: Skeleton, stage: Staging, weights: Path) -> None:
+    if weights.is_dir():
+        raise GraftError(f"cannot write {weights}: it is a folder")
+    new_weights = stage.write(skeleton.weights())
+    new_model = stage.write([skeleton.pointing_at(weights)])
+    if not (stage.target.exists() and weights.exists()):
+        stage.rename(new_weights, weights)
+        stage.rename(new_model, stage.target)
+        return
+    # Two files cannot be renamed at once, so a stand-in with its own weights bridges the gap.
+    # They are a copy because onnx refuses weights that have a second hard link.
+    bridge_weights = stage.write(skeleton.weights())
+    bridge = stage.write([skeleton.pointing_at(bridge_weights)])
+    try:
+        stage.rename(bridge, stage.target)
+        stage.rename(new_weights, weights)
+        stage.rename(new_model, stage.target)
+    finally:
+        if not bridge.exists() and new_model.exists():
+            stage.pending.remove(bridge_weights)
+
+
+def _save_text(proto: ModelProto, path: Path) -> None:
+    text = onnx.printer.to_text(proto)
+    if (loss := _lost_in(text, proto)) is not None:
+        raise GraftError(f"cannot write {path}: ONNX's text form would lose {loss}; save as .onnx")
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def _lost_in(text: str, proto: ModelProto) -> str | None:
+    """What onnx's printer drops that changes a model's meaning."""
+    if any(function.attribute_proto for function in proto.functions):
+        return "the defaults of functions' attributes"
+    if proto.graph.sparse_initializer or proto.training_info:
+        return "sparse initializers and training info"
+    try:
+        parsed = onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
+        return "names or values that it cannot spell"
+    before, after = ({t.name: Tensor._stored(t) for t in m.graph.initializer} for m in (proto, parsed))
+    return None if before == after else "digits of the weights"

@@ -1,0 +1,104 @@
+"""The files in which weights lie."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import IO, ClassVar
+
+from onnx import TensorProto
+
+from onnxgraft.errors import GraftError
+from onnxgraft.io.wire import RAW_DATA
+from onnxgraft.ir import Tensor
+from onnxgraft.ir.tensor import Span
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class OpenFile:
+    """A file that stays open for as long as a tensor lies in it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self.file.seek(offset)
+            return self.file.read(length)
+
+
+class WeightFile:
+    """A file as it was when a model was loaded. It is opened for each read, as there may be thousands."""
+
+    _live: ClassVar[weakref.WeakSet["WeightFile"]] = weakref.WeakSet()
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        with self.path.open("rb") as file:
+            self._status = os.fstat(file.fileno())
+        self.size = self._status.st_size
+        self._kept: OpenFile | None = None
+        self._live.add(self)
+
+    def _open(self) -> IO[bytes]:
+        with contextlib.suppress(FileNotFoundError):
+            file = self.path.open("rb")
+            if _identity(os.fstat(file.fileno())) == _identity(self._status):
+                return file
+            file.close()
+        raise GraftError(f"{self.path} has changed since the model was loaded: load it again")
+
+    def read(self, offset: int, length: int) -> bytes:
+        if self._kept:
+            return self._kept.read(offset, length)
+        with self._open() as file:
+            file.seek(offset)
+            return file.read(length)
+
+    @classmethod
+    def keep_readable(cls, path: Path) -> None:
+        """Lets loaded models go on reading a file that we are about to replace."""
+        for live in list(cls._live):
+            if live.path == path and not live._kept:
+                with contextlib.suppress(GraftError):
+                    live._kept = OpenFile(live._outlasting())
+
+    def _outlasting(self) -> IO[bytes]:
+        if os.name != "nt" and self._status.st_nlink == 1:
+            return self._open()
+        # Windows cannot replace an open file, and one with other links could still be written to.
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        with self._open() as file:
+            shutil.copyfileobj(file, copy)
+        return copy
+
+
+class Spill:
+    """Moves computed weights to a temporary file, once they take much memory."""
+
+    _MEMORY_BYTES = 16 << 20
+    _SMALL_BYTES = 64 << 10
+
+    def __init__(self) -> None:
+        self._held = 0
+        self._storage: OpenFile | None = None
+
+    def store(self, tensor: Tensor) -> Tensor:
+        if tensor._span or tensor.dtype.numpy.hasobject or tensor.nbytes < self._SMALL_BYTES:
+            return tensor
+        self._held += tensor.nbytes
+        if self._held < self._MEMORY_BYTES:
+            return tensor
+        self._storage = self._storage or OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
+        offset = self._storage.file.seek(0, os.SEEK_END)
+        self._storage.file.writelines(tensor._chunks())
+        header = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
+        return Tensor._stored(header, Span(self._storage, offset, tensor.nbytes, RAW_DATA))

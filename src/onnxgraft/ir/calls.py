@@ -1,0 +1,77 @@
+"""Calls of local functions."""
+
+import graphlib
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir.clone import Cloner
+from onnxgraft.ir.graph import Function, FunctionKey, Graph
+from onnxgraft.ir.node import Node
+from onnxgraft.ir.value import Value
+
+Functions: TypeAlias = Mapping[FunctionKey, Function]
+
+MAX_NESTING = 64
+MAX_INLINED_NODES = 1_000_000
+
+
+def callee(node: Node, functions: Functions) -> Function | None:
+    """The function that a node calls. An operator that ONNX defines goes before a namesake."""
+    function = functions.get((node.domain, node.op_type, node.overload))
+    return None if function is None or node.signature else function
+
+
+def callees(graph: Graph, functions: Functions) -> list[Function]:
+    """The function of each call in a graph, at any depth."""
+    if not functions:
+        return []
+    defaults = graph.attributes.values() if isinstance(graph, Function) else ()
+    bodies = [graph, *(default for default in defaults if isinstance(default, Graph))]
+    return [found for body in bodies for node in body.walk() if (found := callee(node, functions))]
+
+
+def reached(graph: Graph, functions: Functions) -> dict[FunctionKey, Function]:
+    """The functions that a graph calls, directly or not."""
+    seen: set[Function] = set()
+    pending = [graph]
+    while pending:
+        new = set(callees(pending.pop(), functions)) - seen
+        seen |= new
+        pending += new
+    return {key: function for key, function in functions.items() if function in seen}
+
+
+def inlined_size(graph: Graph, functions: Functions) -> int:
+    """The number of nodes once all calls are inlined. Refuses calls that never end."""
+    calls = {body: callees(body, functions) for body in (graph, *functions.values())}
+    try:
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        raise GraftError(f"function {error.args[1][0].name!r} calls itself, which ONNX forbids") from None
+    size: dict[Graph, int] = {}
+    depth: dict[Graph, int] = {}
+    for body in order:
+        size[body] = sum(1 for _ in body.walk()) + sum(size[f] - 1 for f in calls[body])
+        depth[body] = _nesting(body) + max((depth[f] for f in calls[body]), default=0)
+        if depth[body] > MAX_NESTING:
+            raise GraftError(f"calls and subgraphs in {body.name!r} nest more than {MAX_NESTING} deep")
+    return size[graph]
+
+
+def _nesting(graph: Graph) -> int:
+    return 1 + max((_nesting(sub) for node in graph._nodes for sub in node.subgraphs), default=0)
+
+
+def check_inlined_size(graph: Graph, functions: Functions) -> None:
+    if functions and (size := inlined_size(graph, functions)) > MAX_INLINED_NODES:
+        raise GraftError(f"the local functions multiply to {size:,} nodes, and the limit is {MAX_INLINED_NODES:,}")
+
+
+def instantiate(call: Node, function: Function, into: Graph) -> tuple[list[Node], list[Value]]:
+    """Copies a function's body for one call. Returns the new nodes and the results."""
+    if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
+        raise GraftError(f"{call} has more inputs or outputs than the function that it calls")
+    actual = {formal: call.input(i) or Value._omitted() for i, formal in enumerate(function.inputs)}
+    cloner = Cloner(actual, function.attributes | call.attributes)
+    return cloner.body(function, into), [cloner.copies[value] for value in function.outputs]

@@ -1,0 +1,231 @@
+"""Graphs and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy.typing as npt
+from onnx import FunctionProto, GraphProto
+
+from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.ir.node import Node
+from onnxgraft.ir.tensor import Tensor
+from onnxgraft.ir.value import Value
+
+FunctionKey: TypeAlias = tuple[str, str, str]
+
+
+class Graph:
+    """Nodes between inputs and outputs. Add nodes in any order: they are sorted on saving."""
+
+    __slots__ = (
+        "_initializers",
+        "_inputs",
+        "_nodes",
+        "_opsets",
+        "_outputs",
+        "_pinned",
+        "_source",
+        "name",
+        "owner",
+    )
+
+    def __init__(self, name: str = "main", opsets: dict[str, int] | None = None) -> None:
+        self.name = name
+        # The node whose attribute this is.
+        self.owner: Node | None = None
+        self._opsets = {"": 17} if opsets is None else opsets
+        self._nodes: dict[Node, None] = {}
+        self._initializers: dict[Value, None] = {}
+        self._inputs: tuple[Value, ...] = ()
+        self._outputs: tuple[Value, ...] = ()
+        # Values that training info or quantisation annotations name. They count as outputs.
+        self._pinned: tuple[Value, ...] = ()
+        # The fields that we do not model.
+        self._source: GraphProto | FunctionProto | None = None
+
+    @property
+    def parent(self) -> Graph | None:
+        return self.owner.graph if self.owner else None
+
+    @property
+    def root(self) -> Graph:
+        """The main graph or function in which this is nested."""
+        graph = self
+        while parent := graph.parent:
+            graph = parent
+        return graph
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        """The version of each operator domain; the standard domain is ""."""
+        return self.root._opsets if self.owner else self._opsets
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self._nodes)
+
+    @property
+    def initializers(self) -> list[Value]:
+        return list(self._initializers)
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """Assign to change them."""
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, values: Iterable[Value]) -> None:
+        self._inputs = tuple(values)
+        for value in self._inputs:
+            value.graph = self
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """Assign to change them."""
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, values: Iterable[Value]) -> None:
+        self._export(tuple(values), self._pinned)
+
+    def _export(self, outputs: tuple[Value, ...], pinned: tuple[Value, ...]) -> None:
+        for value in self._outputs + self._pinned:
+            value._exports -= 1
+        self._outputs, self._pinned = outputs, pinned
+        for value in outputs + pinned:
+            value._exports += 1
+
+    # Looking
+
+    def values(self) -> Iterator[Value]:
+        """The inputs, initializers and results of this graph itself."""
+        yield from self._inputs
+        inputs = set(self._inputs)
+        yield from (value for value in self._initializers if value not in inputs)
+        yield from (value for node in self._nodes for value in node.outputs if not value.omitted)
+
+    def value(self, name: str) -> Value:
+        """This graph's value of that name."""
+        for value in self.values():
+            if value.name == name:
+                return value
+        hint = did_you_mean(name, (value.name for value in self.values()))
+        raise GraftError(f"graph {self.name!r} has no value {name!r}{hint}")
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and all that are nested in it, outer ones first."""
+        yield self
+        for node in [node for node in self._nodes if node.subgraphs]:
+            for subgraph in node.subgraphs:
+                yield from subgraph.graphs()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, at any depth."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+    def captures(self) -> list[Value]:
+        """The values of outer graphs that are read here, at any depth."""
+        reads = (value for node in self._nodes for value in node.reads)
+        return list(dict.fromkeys(v for v in reads if v.graph is not self and not v.omitted))
+
+    # Changing
+
+    def add(self, node: Node) -> Node:
+        node.graph = self
+        self._nodes[node] = None
+        for value in node.outputs:
+            value.graph = self
+        return node
+
+    def add_constant(self, data: Tensor | npt.ArrayLike, name: str = "") -> Value:
+        """Adds an initializer."""
+        tensor = data if isinstance(data, Tensor) else Tensor(data)
+        value = Value(name, tensor.dtype, tensor.shape)
+        value.const = tensor
+        return self._adopt(value)
+
+    def _adopt(self, initializer: Value) -> Value:
+        """Makes a value an initializer of this graph, wherever it was."""
+        if initializer.graph:
+            initializer.graph._initializers.pop(initializer, None)
+        initializer.graph, initializer.producer = self, None
+        self._initializers[initializer] = None
+        return initializer
+
+    def remove(self, item: Node | Value) -> None:
+        """Removes a node or an initializer that nothing reads."""
+        for value in item.outputs if isinstance(item, Node) else [item]:
+            if value.is_used:
+                raise GraftError(f"{value.name!r} is still used: call replace_with on it first")
+        if isinstance(item, Node):
+            self._unlink(item)
+        else:
+            del self._initializers[item]
+            item.graph = None
+
+    def _unlink(self, node: Node) -> None:
+        del self._nodes[node]
+        node.graph, node.inputs = None, ()
+        for subgraph in node.subgraphs:
+            for inner in subgraph.nodes:
+                subgraph._unlink(inner)
+
+    def _can_rename(self, value: Value) -> bool:
+        """Whether a value is free to take over the name of an output."""
+        return value.graph is self and not value.is_output and bool(value.producer or value.const)
+
+    def _replace_output(self, old: Value, new: Value) -> None:
+        if not self._can_rename(new):
+            new = self.add(Node("Identity", [new])).output
+        new.name, new._declared = old.name, old._declared
+        if new.dtype is None:
+            new.dtype, new.shape, new._container = old.dtype, old.shape, old._container
+        outputs, pinned = (tuple(new if v is old else v for v in vs) for vs in (self._outputs, self._pinned))
+        self._export(outputs, pinned)
+
+    def sort(self) -> None:
+        """Puts each node after those that it reads from, moving as few as it can."""
+        self._nodes = self._sorted()
+
+    def _sorted(self) -> dict[Node, None]:
+        done: dict[Node, None] = {}
+        for start in self._nodes:
+            if start in done:
+                continue
+            path = {start: iter(start.reads)}
+            node = start
+            while path:
+                for value in path[node]:
+                    parent = value.producer
+                    if parent is not None and parent not in done and parent.graph is self:
+                        if parent in path:
+                            raise GraftError(f"the graph has a cycle: {value.name!r} depends on itself")
+                        node, path[parent] = parent, iter(parent.reads)
+                        break
+                else:
+                    done[path.popitem()[0]] = None
+                    node = next(reversed(path), node)
+        return done
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {len(self._nodes)} nodes)"
+
+
+class Function(Graph):
+    """A local function. `attributes` maps each parameter to its default, or to None."""
+
+    __slots__ = ("attributes", "domain", "overload")
+
+    def __init__(self, name: str, opsets: dict[str, int], domain: str, overload: str = "") -> None:
+        super().__init__(name, opsets)
+        self.domain, self.overload = domain, overload
+        self.attributes: dict[str, Any] = {}
+
+    @property
+    def key(self) -> FunctionKey:
+        return self.domain, self.name, self.overload

@@ -1,0 +1,20 @@
+"""`fold_constants`."""
+
+from onnxgraft.jobs.interface import restore_interface
+from onnxgraft.jobs.kinds import AnyGraph, refuse_opset, same_kind, working_copy
+from onnxgraft.model import paused_gc
+from onnxgraft.rewrite.budget import rewrite_within_budget
+from onnxgraft.rewrite.driver import Plan
+
+
+def fold_constants(model: AnyGraph, *, opset: int | None = None) -> AnyGraph:
+    """Computes what does not depend on the inputs' values, unless that makes the model larger.
+
+    `opset` is that of a bare graph (default 17).
+    """
+    refuse_opset(model, opset)
+    with paused_gc():
+        plan = Plan(share_nodes=False, share_weights=False)
+        result = rewrite_within_budget(lambda: working_copy(model, opset), plan)
+        restore_interface(result)
+        return same_kind(model, result)

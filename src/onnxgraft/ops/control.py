@@ -1,0 +1,109 @@
+"""How types and shapes flow into and out of the subgraphs of If, Loop and Scan."""
+
+from collections.abc import Callable
+
+from onnxgraft.ir import DType, Graph, Node, Unknown, Value
+from onnxgraft.ir import dim as dims
+from onnxgraft.ir.declared import declared_dims
+from onnxgraft.ops.registry import Sizes, axis_in
+
+# A value, the one whose type it has, and its shape.
+Flow = tuple[Value, Value, Sizes | None]
+
+
+def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+
+
+def flows_in(node: Node, try_body: Callable[[list[Flow]], None] | None) -> list[Flow]:
+    """What the body's inputs are. `try_body` infers the body under an assumption about them."""
+    if node.op == "Loop":
+        return _into_loop(node, try_body)
+    if node.op == "Scan" and node.version >= 9:
+        return _into_scan(node)
+    return []
+
+
+def flows_out(node: Node) -> list[Flow]:
+    if node.op == "If":
+        branches = zip(node.outputs, node["then_branch"].outputs, node["else_branch"].outputs, strict=True)
+        return [(value, a, _common(a.shape, b.shape)) for value, a, b in branches]
+    if node.op == "Loop":
+        return _out_of_loop(node)
+    if node.op == "Scan" and node.version >= 9:
+        return _out_of_scan(node)
+    raise Unknown(f"we do not follow the subgraphs of {node.op}")
+
+
+def _into_loop(node: Node, try_body: Callable[[list[Flow]], None] | None) -> list[Flow]:
+    body: Graph = node["body"]
+    counter, condition, *state = body.inputs
+    # Runtimes give the counter the rank that the body declares.
+    declared = declared_dims(counter)
+    head: list[Flow] = [
+        (counter, Value(dtype=DType.INT64), None if declared is None else (1,) * len(declared)),
+        (condition, Value(dtype=DType.BOOL), None),
+    ]
+    initial = node.inputs[2:]
+    shapes: list[Sizes | None] = [value.shape if try_body else None for value in initial]
+    while True:
+        # Assume that the state keeps its sizes, and give up those that a turn changes.
+        flows = head + list(zip(state, initial, shapes, strict=True))
+        if try_body is None:
+            return flows
+        try_body(flows)
+        kept = [_common(shape, value.shape) for shape, value in zip(shapes, body.outputs[1:], strict=False)]
+        if kept == shapes:
+            return flows
+        shapes = kept
+
+
+def _out_of_loop(node: Node) -> list[Flow]:
+    initial, results = node.inputs[2:], node["body"].outputs[1:]
+    flows: list[Flow] = []
+    for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+        if index < len(initial):
+            flows.append((value, initial[index], _common(initial[index].shape, result.shape)))
+            continue
+        # After no turns at all, runtimes make up the shape from the body's declaration.
+        declared = declared_dims(result)
+        each = (
+            None
+            if declared is None
+            else _common(result.shape, tuple(d if isinstance(d, int) else None for d in declared))
+        )
+        flows.append((value, result, None if each is None else (None, *each)))
+    return flows
+
+
+def _scanned(node: Node) -> list[tuple[Value, int]]:
+    values = node.inputs[len(node.inputs) - node["num_scan_inputs"] :]
+    return list(zip(values, node["scan_input_axes"] or [0] * len(values), strict=True))
+
+
+def _into_scan(node: Node) -> list[Flow]:
+    scanned = _scanned(node)
+    shapes: list[Sizes | None] = [value.shape for value in node.inputs[: -len(scanned)]]
+    for value, axis in scanned:
+        gone = axis_in(axis, value.rank) if value.shape else None
+        shapes.append(value.shape and tuple(size for i, size in enumerate(value.shape) if i != gone))
+    return list(zip(node["body"].inputs, node.inputs, shapes, strict=True))
+
+
+def _out_of_scan(node: Node) -> list[Flow]:
+    scanned, body = _scanned(node), node["body"]
+    count = len(node.inputs) - len(scanned)
+    flows: list[Flow] = [(node.outputs[i], node.inputs[i], node.inputs[i].shape) for i in range(count)]
+    turns = next((value.shape[axis] for value, axis in scanned if value.shape), None)
+    outside = {atom for value in node.reads for size in value.shape or () for atom in dims.symbols(size)}
+    axes = node["scan_output_axes"] or [0] * (len(node.outputs) - count)
+    for value, result, axis in zip(node.outputs[count:], body.outputs[count:], axes, strict=True):
+        shape = None
+        if result.shape is not None:
+            sizes = [size if outside.issuperset(dims.symbols(size)) else None for size in result.shape]
+            sizes.insert(axis_in(axis, len(sizes) + 1), turns)
+            shape = tuple(sizes)
+        flows.append((value, result, shape))
+    return flows

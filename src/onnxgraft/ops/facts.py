@@ -1,0 +1,98 @@
+"""What is learnt about sizes from the fact that the model runs."""
+
+from collections.abc import Hashable
+
+from onnxgraft.ir import dim as dims
+from onnxgraft.ir.dim import LARGEST_SIZE, Atom, Dim, Expr
+
+_SEARCH_STEPS = 4
+
+
+class Facts:
+    """The symbols of one model, with the equalities and bounds that its operators demand."""
+
+    def __init__(self) -> None:
+        # Only nodes that run on every run teach: not those in subgraphs, nor a rule's proposals.
+        self.learning = False
+        self.lessons = 0
+        self._symbols: dict[Hashable, Expr] = {}
+        self._equal_to: dict[Atom, Dim] = {}
+
+    def symbol(self, key: Hashable, name: str = "", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
+        """The unknown that goes by `key`, or what it has been found to equal."""
+        if key not in self._symbols:
+            self._symbols[key] = dims.symbol(name, low, high)
+        return self._resolve(self._symbols[key])
+
+    def _resolve(self, dim: Dim) -> Dim:
+        while self._equal_to and (known := [a for a in dims.atoms(dim) if a in self._equal_to]):
+            dim = dims.substitute(dim, known[0], self._equal_to[known[0]])
+        return dim
+
+    def equal(self, a: Dim, b: Dim) -> Dim:
+        """Notes that two sizes must be equal, and returns the simpler."""
+        if a != b:
+            if isinstance(a, int) and isinstance(b, int):
+                raise ValueError(f"sizes {a} and {b} differ")
+            if self.learning:
+                self._solve(self._resolve(a - b))
+        return min(a, b, key=dims.weight)
+
+    def _solve(self, zero: Dim) -> None:
+        """Expresses the youngest symbol by older ones, where that takes no division."""
+        atoms = dims.atoms(zero)
+        if not atoms or any(atom.args for atom in atoms):
+            return
+        youngest = max(atoms, key=lambda atom: atom.serial)
+        rest = dims.substitute(zero, youngest, 0)
+        factor = dims.terms_of(zero).get((youngest,), 0)
+        if factor and zero == rest + factor * dims.from_atom(youngest):
+            solution = dims.divide_exactly(-rest, factor)
+            if solution is not None:
+                self._equal_to[youngest] = solution
+                self.lessons += 1
+                self.at_least(solution, youngest.low)
+
+    def is_size(self, dim: Dim) -> None:
+        """Notes that a tensor has this size."""
+        if isinstance(dim, Expr) and self.learning:
+            if atom := dim.atom:
+                atom.high = min(atom.high, LARGEST_SIZE)
+            self.at_least(dim, 0)
+
+    def at_least(self, dim: Dim, bound: int) -> None:
+        if isinstance(dim, int) or not self.learning or dims.low(dim) >= bound:
+            return
+        atoms = dims.atoms(dim)
+        if len(atoms) == 1:
+            self._raise(atoms[0], _least_solution(dim, atoms[0], bound))
+        elif bound > 0 and all(atom.low >= 0 for atom in atoms):
+            for atom in atoms:
+                if dims.high(dims.substitute(dim, atom, 0)) < bound:
+                    self._raise(atom, 1)
+
+    def _raise(self, atom: Atom, low: int) -> None:
+        if not atom.low < low <= atom.high:
+            return
+        atom.low = low
+        self.lessons += 1
+        match atom.kind, atom.args:
+            case "floordiv", (numerator, int(divisor)):
+                self.at_least(numerator, low * divisor)
+            case "min", args:
+                for arg in args:
+                    self.at_least(arg, low)
+            case "broadcast", args:  # one empty operand would make the result empty
+                for arg in args:
+                    self.at_least(arg, 1)
+            case "max", args if len(able := [arg for arg in args if dims.high(arg) >= low]) == 1:
+                self.at_least(able[0], low)
+
+
+def _least_solution(dim: Expr, atom: Atom, bound: int) -> int:
+    """A value of `atom` below which `dim`, a polynomial in it alone, stays under `bound`."""
+    slope, offset = dim.terms.get((atom,), 0), dim.terms.get((), 0)
+    if slope > 0 and all(len(monomial) <= 1 for monomial in dim.terms):
+        return -((offset - bound) // slope)
+    tried = range(atom.low, atom.low + _SEARCH_STEPS)
+    return next((n for n in tried if dims.low(dims.substitute(dim, atom, n)) >= bound), tried.stop)

@@ -1,0 +1,190 @@
+"""The driver. It alone edits edges.
+
+A sweep visits the nodes in order. Each is inferred, then folded, shared or rewritten; what a
+rewrite adds is visited next. Sweeps repeat until one changes nothing, so a second run is idle.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import Graph, Node, Unknown, Value
+from onnxgraft.ir.calls import Functions
+from onnxgraft.ops import Builder, Inference
+from onnxgraft.ops.inference import MAX_LEARNING_PASSES
+from onnxgraft.rewrite import cost
+from onnxgraft.rewrite.constants import ConstantPool, lift
+from onnxgraft.rewrite.dead import is_dead, release
+from onnxgraft.rewrite.folding import fold
+from onnxgraft.rewrite.inline import inline_branch
+from onnxgraft.rewrite.rule import Replacement, Rule
+from onnxgraft.rewrite.sharing import Available
+
+_MAX_REWRITES_PER_NODE = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What the driver does, besides removing dead nodes."""
+
+    rules: tuple[Rule, ...] = ()
+    fold_constants: bool = True
+    share_nodes: bool = True
+    share_weights: bool = True
+    trust_dim_names: bool = False
+
+
+class Driver:
+    """Rewrites one main graph or function. Its values keep what was inferred of them."""
+
+    def __init__(self, root: Graph, functions: Functions, plan: Plan, allowance: cost.Allowance) -> None:
+        self._root, self._plan, self._allowance = root, plan, allowance
+        self._inference = Inference(functions, trust_dim_names=plan.trust_dim_names)
+        self._pool = ConstantPool(root, share=plan.share_weights)
+        self._rules: dict[str, list[Rule]] = {}
+        for rule in plan.rules:
+            for op in rule.ops:
+                self._rules.setdefault(op, []).append(rule)
+        self._changed = False
+        self._rewrites_left = _MAX_REWRITES_PER_NODE * (10 + sum(len(g._nodes) for g in root.graphs()))
+
+    def run(self) -> None:
+        self._inference.begin(self._root)
+        facts, learning_passes = self._inference.facts, MAX_LEARNING_PASSES
+        while True:
+            self._changed, lessons = False, facts.lessons
+            self._inference.seed(self._root)
+            self._sweep(self._root, Available())
+            self._pool.forget_removed()
+            if not self._changed:
+                learning_passes -= 1
+                if lessons == facts.lessons or not learning_passes:
+                    return
+
+    def _sweep(self, graph: Graph, available: Available) -> None:
+        graph.sort()
+        if self._plan.fold_constants or self._plan.share_weights:
+            for node in [node for node in graph._nodes if node.op == "Constant" and node.output.const]:
+                lift(node)
+        for value in graph.initializers:
+            self._inference.initializer(value)
+            self._changed |= self._pool.share(value) is not value
+        pending = graph.nodes[::-1]
+        while pending:
+            node = pending.pop()
+            if node.graph is not None:
+                pending += reversed(self._visit(node, graph, available))
+
+    def _visit(self, node: Node, graph: Graph, available: Available) -> list[Node]:
+        """Returns the nodes that took its place."""
+        if is_dead(node):
+            release(node.outputs)
+            self._changed = True
+            return []
+        if node.subgraphs:
+            if self._plan.fold_constants and (branch := _taken_branch(node)):
+                self._changed = True
+                return inline_branch(node, branch)
+            self._inference.enter(node)
+            for subgraph in node.subgraphs:
+                # An unknown operator's subgraph may not see the outer graph.
+                self._sweep(subgraph, Available(available if node.signature else None))
+        self._inference.node(node)
+        known = node.signature is not None
+        if known and self._plan.fold_constants and self._fold(node, graph):
+            return []
+        if known and self._plan.share_nodes and (twins := available.twin_of(node)):
+            twins = {old: new for old, new in twins.items() if old.is_used}
+            if cost.identities_needed(twins) <= 1 and self._replace(twins):
+                return []
+        for rule in self._rules.get(node.op, ()):
+            if (known or not rule.is_ours) and (added := self._try(rule, node, graph)) is not None:
+                return added
+        return []
+
+    def _fold(self, node: Node, graph: Graph) -> bool:
+        folded = fold(node, self._allowance)
+        if not folded:
+            return False
+        constants = {old: graph.add_constant(data, old.name) for old, data in folded.items() if old.is_used}
+        self._replace(constants)
+        for value in constants.values():
+            self._pool.admit(value)
+        return True
+
+    def _try(self, rule: Rule, node: Node, graph: Graph) -> list[Node] | None:
+        op = Builder(graph, self._inference)
+        try:
+            proposal = rule.rewrite(op, node)
+        except Unknown:
+            proposal = None
+        if proposal is None and not op._nodes and not op._constants:
+            return None
+        replacements = _as_mapping(node, proposal)
+        built = [*(value for added in op._nodes for value in added.outputs), *op._constants]
+        if not replacements or (rule.is_ours and self._is_worse(replacements, op)) or not self._replace(replacements):
+            release(built)
+            return None
+        release(built)
+        self._rewrites_left -= 1
+        if self._rewrites_left < 0:
+            raise GraftError(f"the rule {rule.name!r} never stops: it, or another, undoes its own work at {node}")
+        for old, new in replacements.items():
+            if not new.name and new.producer:
+                new.name = old.name
+                new.producer.name = new.producer.name or (old.producer.name if old.producer else "")
+        for value in op._constants:
+            self._pool.admit(value)
+        return op._nodes
+
+    def _is_worse(self, replacements: Mapping[Value, Value], op: Builder) -> bool:
+        """More nodes, or more bytes than allowed."""
+        nodes = len(op._nodes) + cost.identities_needed(replacements)
+        added = sum(v.const.nbytes for v in op._constants if v.const and not self._pool.holds(v.const))
+        if nodes == 0 and added <= cost.FREE_BYTES:
+            return False
+        freed = cost.freed_by(replacements, replacements.values())
+        return nodes > len(freed.nodes) or not self._allowance.covers(added, freed)
+
+    def _replace(self, replacements: Mapping[Value, Value]) -> bool:
+        changed = False
+        for old, new in replacements.items():
+            if _is_needed_identity(old, new):
+                changed |= bool(old._uses)
+                for reader in old.readers:
+                    reader.inputs = [new if value is old else value for value in reader.inputs]
+            else:
+                old.replace_with(new)
+                changed = True
+        release(replacements)
+        self._changed |= changed
+        return changed
+
+
+def _is_needed_identity(old: Value, new: Value) -> bool:
+    """Whether `old` is an output that only gives `new` a second name."""
+    if not old._exports or old.op != "Identity" or old.operands[0] is not new:
+        return False
+    return old.graph is not None and not old.graph._can_rename(new)
+
+
+def _taken_branch(node: Node) -> Graph | None:
+    if node.op != "If" or node.signature is None or not (condition := node.inputs[0].const) or condition.size != 1:
+        return None
+    branch = node["then_branch" if condition.numpy().item() else "else_branch"]
+    fits = isinstance(branch, Graph) and len(branch.outputs) == len(node.outputs) and not branch.inputs
+    return branch if fits else None
+
+
+def _as_mapping(node: Node, proposal: Replacement) -> dict[Value, Value]:
+    pairs: Iterable[tuple[Value, Value]]
+    match proposal:
+        case None:
+            return {}
+        case Value():
+            pairs = [(node.output, proposal)]
+        case Mapping():
+            pairs = proposal.items()
+        case _:
+            pairs = zip(node.outputs, proposal, strict=True)
+    return {old: new for old, new in pairs if old.is_used and old is not new}
