@@ -1,6 +1,6 @@
 """Jobs take a `Model`, a `ModelProto` or a bare `GraphProto`, and return the same kind."""
 
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from onnx import GraphProto, ModelProto
 
@@ -37,5 +37,5 @@ def same_kind(source: AnyGraph, result: Model) -> AnyGraph:
     """A job's result, ready to run, as the kind of thing that `source` is."""
     for root in result._roots():
         settle_names(root)
-    converted = result if isinstance(source, Model) else result.to_proto()
+    converted: Any = result if isinstance(source, Model) else result.to_proto()
     return cast("AnyGraph", converted.graph if isinstance(source, GraphProto) else converted)
