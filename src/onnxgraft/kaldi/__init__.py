@@ -1,0 +1,1 @@
+"""Kaldi's networks and Vosk's folders as standard ONNX."""
