@@ -80,6 +80,11 @@ class Node:
     def op_type(self) -> str:
         return self._op_type
 
+    @op_type.setter
+    def op_type(self, op_type: str) -> None:
+        self._op_type, self._signature = op_type, None
+        self._digest_attributes()
+
     @property
     def domain(self) -> str:
         return self._domain

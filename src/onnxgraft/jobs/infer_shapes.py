@@ -51,10 +51,10 @@ def _keep_interface(graph: Graph) -> None:
             restore_declared(value)
     for value in graph.outputs:
         if value._declared is not None and value not in graph.inputs:
-            _complete(value)
+            complete_declaration(value)
 
 
-def _complete(output: Value) -> None:
+def complete_declaration(output: Value) -> None:
     """An output keeps the names of its sizes, and gains what its declaration left open."""
     dtype, found, declared = output.dtype, output.shape, declared_dims(output)
     restore_declared(output)
