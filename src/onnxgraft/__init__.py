@@ -3,8 +3,10 @@
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
 from onnxgraft.jobs.compare import compare
+from onnxgraft.jobs.extract import extract
 from onnxgraft.jobs.fold_constants import fold_constants
 from onnxgraft.jobs.infer_shapes import infer_shapes
+from onnxgraft.jobs.merge import merge
 from onnxgraft.jobs.optimize import optimize
 from onnxgraft.jobs.prune import prune
 from onnxgraft.model import Model, load
@@ -25,9 +27,11 @@ __all__ = [
     "Tensor",
     "Value",
     "compare",
+    "extract",
     "fold_constants",
     "infer_shapes",
     "load",
+    "merge",
     "optimize",
     "prune",
     "rule",

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from onnxgraft.cli import console
 from onnxgraft.ir import Graph, Value
 from onnxgraft.ir.calls import callee
 from onnxgraft.model import Model
@@ -40,3 +41,11 @@ def type_text(value: Value) -> str:
         kind = value._container.WhichOneof("value") if value._container else None
         return kind.removesuffix("_type") if kind else "?"
     return f"{value.dtype}{'[...]' if value.shape is None else list(value.shape)}"
+
+
+def print_written(model: Model, path: Path, size: int) -> None:
+    """The interface of a new model, and where it is."""
+    sides = (("input", model.graph.inputs), ("output", model.graph.outputs))
+    console.table([(side, value.name, type_text(value)) for side, values in sides for value in values], "<<<")
+    nodes = running_counts(model).total()
+    console.result(f"Wrote {console.plain(path)}: {nodes:,} node{'s' * (nodes != 1)}, {console.in_bytes(size)}.")
