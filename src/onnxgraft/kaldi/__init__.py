@@ -1,1 +1,5 @@
 """Kaldi's networks and Vosk's folders as standard ONNX."""
+
+from onnxgraft.kaldi.stream import Stream
+
+__all__ = ["Stream"]
