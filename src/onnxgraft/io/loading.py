@@ -25,7 +25,7 @@ _LOOKALIKES = {
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml|head)": "it is a web page; download the raw file",
     rb"\0B|\s*<(Nnet|TransitionModel|DiagGMM)": "it is a Kaldi file; convert it with `onnxgraft kaldi`",
-    rb"PK\3\4": "it is a zip archive, perhaps a PyTorch checkpoint; unpack or export it first",
+    rb"PK\x03\x04": "it is a zip archive, perhaps a PyTorch checkpoint; unpack or export it first",
     rb"\x1f\x8b": "it is compressed with gzip; unpack it first",
     rb"\s*<\s*ir_version": f"it is ONNX text; give it the suffix {TEXT_SUFFIX}",
 }
