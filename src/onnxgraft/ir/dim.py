@@ -268,6 +268,9 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     if (exact := divide_exactly(a, b)) is not None:
         return exact
     if isinstance(b, Expr):
+        common = math.gcd(*terms_of(a).values(), *b.terms.values())
+        if common > 1:
+            return a // common // (b // common)
         most = max(high(a), -low(a))
         return _derive("floordiv", (a, b), 0 if min(low(a), low(b)) >= 0 else -most, most)
     if b < 0:

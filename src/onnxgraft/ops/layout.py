@@ -14,11 +14,15 @@ from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def fixed_shape(value: Value) -> tuple[int, ...]:
-    sizes = tuple([size for size in value.dims if isinstance(size, int)])
-    if len(sizes) < value.rank:
-        raise Unknown(f"the shape of {value.name!r} is not fixed")
+def fixed(shape: Shape) -> tuple[int, ...]:
+    sizes = tuple([size for size in shape if isinstance(size, int)])
+    if len(sizes) < len(shape):
+        raise Unknown(f"the shape {shape} is not fixed")
     return sizes
+
+
+def fixed_shape(value: Value) -> tuple[int, ...]:
+    return fixed(value.dims)
 
 
 def is_nonempty(shape: Shape) -> bool:

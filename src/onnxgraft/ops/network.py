@@ -109,6 +109,13 @@ def layer_normalization_shapes(node: Node, facts: Facts) -> list[Sizes]:
     return [sizes, *[kept + (1,) * (len(sizes) - len(kept))] * 2]
 
 
+@shape("Attention")
+def attention_shapes(node: Node, facts: Facts) -> list[Sizes]:
+    queries, values = node.inputs[0].dims, node.inputs[2].dims
+    size = values[-1] if len(values) == 4 else values[-1] // node["kv_num_heads"] * node["q_num_heads"]
+    return [(*queries[:-1], size), *[(None,) * 4] * 3]
+
+
 @shape("DynamicQuantizeLinear")
 def dynamic_quantize_shapes(node: Node, facts: Facts) -> list[Sizes]:
     return [node.inputs[0].dims, (), ()]

@@ -1,6 +1,6 @@
 """Removing what nothing uses."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from onnxgraft.ir import Graph, Node, Value
 from onnxgraft.ir.calls import reached
@@ -11,18 +11,18 @@ def is_dead(node: Node) -> bool:
     return not any(value._uses or value._exports for value in node.outputs)
 
 
-def release(values: Iterable[Value]) -> None:
+def release(values: Iterable[Value], keep: Container[Value] = ()) -> None:
     """Removes those of the values that are unused, and all that only they needed."""
     pending = list(values)
     while pending:
         value = pending.pop()
         graph, node = value.graph, value.producer
-        if graph is None or value._uses or value._exports:
+        if graph is None or value._uses or value._exports or value in keep:
             continue
         if node is None:
             if value in graph._initializers and (value.const or value not in graph.inputs):
                 graph.remove(value)
-        elif node.graph and is_dead(node):
+        elif node.graph and is_dead(node) and not any(output in keep for output in node.outputs):
             pending += node.reads
             graph._unlink(node)
 

@@ -5,15 +5,17 @@ rewrite adds is visited next. Sweeps repeat until one changes nothing, so a seco
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Graph, Node, Unknown, Value
 from onnxgraft.ir.calls import Functions
-from onnxgraft.ops import Builder, Inference
+from onnxgraft.ops import Inference
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
+from onnxgraft.ops.registry import MALFORMED
 from onnxgraft.rewrite import cost
 from onnxgraft.rewrite.constants import ConstantPool, lift
+from onnxgraft.rewrite.context import RuleBuilder
 from onnxgraft.rewrite.dead import is_dead, release
 from onnxgraft.rewrite.folding import fold
 from onnxgraft.rewrite.inline import inline_branch
@@ -21,6 +23,7 @@ from onnxgraft.rewrite.rule import Replacement, Rule
 from onnxgraft.rewrite.sharing import Available
 
 _MAX_REWRITES_PER_NODE = 100
+_OLDEST_OPSET = 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Driver:
         self._pool = ConstantPool(root, share=plan.share_weights)
         self._rules: dict[str, list[Rule]] = {}
         for rule in plan.rules:
-            for op in rule.ops:
+            for op in rule.ops if root.opsets.get("", 0) >= _OLDEST_OPSET or not rule.is_ours else ():
                 self._rules.setdefault(op, []).append(rule)
         self._changed = False
         self._rewrites_left = _MAX_REWRITES_PER_NODE * (10 + sum(len(g._nodes) for g in root.graphs()))
@@ -69,6 +72,8 @@ class Driver:
         for value in graph.initializers:
             self._inference.initializer(value)
             self._changed |= self._pool.share(value) is not value
+        for value in graph.inputs:
+            available.remember(value)
         pending = graph.nodes[::-1]
         while pending:
             node = pending.pop()
@@ -93,14 +98,27 @@ class Driver:
         known = node.signature is not None
         if known and self._plan.fold_constants and self._fold(node, graph):
             return []
-        if known and self._plan.share_nodes and (twins := available.twin_of(node)):
-            twins = {old: new for old, new in twins.items() if old.is_used}
-            if cost.identities_needed(twins) <= 1 and self._replace(twins):
-                return []
-        for rule in self._rules.get(node.op, ()):
-            if (known or not rule.is_ours) and (added := self._try(rule, node, graph)) is not None:
-                return added
+        if known and self._plan.share_nodes and self._share(node, available):
+            return []
+        if rules := self._rules.get(node.op):
+            op = RuleBuilder(graph, self._inference, available)
+            for rule in rules:
+                if (known or not rule.is_ours) and (added := self._try(rule, node, op)) is not None:
+                    return added
+        for value in node.outputs:
+            available.remember(value)
         return []
+
+    def _share(self, node: Node, available: Available) -> bool:
+        twins: Sequence[Value] = ()
+        value = node.output
+        if value._sizes is not None and len(node.outputs) == 1 and not value._exports:
+            equal = available.with_contents(value.dtype, value.shape, value.elements())
+            twins = [equal] if equal else ()
+        if not twins and (twin := available.twin_of(node)):
+            twins = twin.outputs
+        replacements = _as_mapping(node, twins or None)
+        return bool(replacements) and cost.identities_needed(replacements) <= 1 and self._replace(replacements)
 
     def _fold(self, node: Node, graph: Graph) -> bool:
         folded = fold(node, self._allowance)
@@ -112,20 +130,23 @@ class Driver:
             self._pool.admit(value)
         return True
 
-    def _try(self, rule: Rule, node: Node, graph: Graph) -> list[Node] | None:
-        op = Builder(graph, self._inference)
+    def _try(self, rule: Rule, node: Node, op: RuleBuilder) -> list[Node] | None:
+        declining = MALFORMED if rule.is_ours else (Unknown,)
         try:
             proposal = rule.rewrite(op, node)
-        except Unknown:
+        except declining:
             proposal = None
         if proposal is None and not op._nodes and not op._constants:
             return None
         replacements = _as_mapping(node, proposal)
         built = [*(value for added in op._nodes for value in added.outputs), *op._constants]
-        if not replacements or (rule.is_ours and self._is_worse(replacements, op)) or not self._replace(replacements):
-            release(built)
-            return None
+        release(built, keep=set(replacements.values()))
+        accepted = replacements and not (rule.is_ours and self._is_worse(replacements, op))
+        accepted = accepted and self._replace(replacements)
         release(built)
+        if not accepted:
+            op._nodes, op._constants = [], []
+            return None
         self._rewrites_left -= 1
         if self._rewrites_left < 0:
             raise GraftError(f"the rule {rule.name!r} never stops: it, or another, undoes its own work at {node}")
@@ -137,10 +158,10 @@ class Driver:
             self._pool.admit(value)
         return op._nodes
 
-    def _is_worse(self, replacements: Mapping[Value, Value], op: Builder) -> bool:
+    def _is_worse(self, replacements: Mapping[Value, Value], op: RuleBuilder) -> bool:
         """More nodes, or more bytes than allowed."""
-        nodes = len(op._nodes) + cost.identities_needed(replacements)
-        added = sum(v.const.nbytes for v in op._constants if v.const and not self._pool.holds(v.const))
+        nodes = sum(node.graph is not None for node in op._nodes) + cost.identities_needed(replacements)
+        added = sum(v.const.nbytes for v in op._constants if v.const and v.graph and not self._pool.holds(v.const))
         if nodes == 0 and added <= cost.FREE_BYTES:
             return False
         freed = cost.freed_by(replacements, replacements.values())

@@ -1,16 +1,17 @@
 """What a rewrite is."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Node, Value
-from onnxgraft.ops import Builder
+from onnxgraft.rewrite.context import RuleBuilder
 
 # A value for the node's first output, one for each output, or a map from old values to new ones.
 Replacement: TypeAlias = Value | Sequence[Value] | Mapping[Value, Value] | None
-Rewrite: TypeAlias = Callable[[Builder, Node], Replacement]
+Rewrite: TypeAlias = Callable[[RuleBuilder, Node], Replacement]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Rule:
     # Why the rule is off by default, if it is.
     off: str = ""
 
-    @property
+    @functools.cached_property
     def is_ours(self) -> bool:
         return self.rewrite.__module__.startswith("onnxgraft.")
 

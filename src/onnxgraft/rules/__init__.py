@@ -1,8 +1,41 @@
 """The built-in rewrites, one file per family. docs/architecture.md has the laws that they obey."""
 
 from onnxgraft.rewrite import Rule
-from onnxgraft.rules import idle
+from onnxgraft.rules import (
+    activations,
+    arithmetic,
+    attention,
+    broadcasts,
+    casts,
+    convolution,
+    idle,
+    joins,
+    normalization,
+    products,
+    reshapes,
+    rotary,
+    shapes,
+    slices,
+    transposes,
+)
 
-_FAMILIES = (idle,)
+# Where several rules match a node, the first wins. Fusions go before what would take their patterns apart.
+_FAMILIES = (
+    idle,
+    shapes,
+    casts,
+    reshapes,
+    transposes,
+    slices,
+    joins,
+    broadcasts,
+    activations,
+    normalization,
+    rotary,
+    attention,
+    convolution,
+    products,
+    arithmetic,
+)
 
 RULES = tuple(item for family in _FAMILIES for item in vars(family).values() if isinstance(item, Rule))

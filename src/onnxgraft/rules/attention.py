@@ -1,0 +1,126 @@
+"""Scaled dot-product attention."""
+
+from onnxgraft.ir import Node, Unknown, Value
+from onnxgraft.ir import dim as dims
+from onnxgraft.ops.layout import permutation
+from onnxgraft.ops.registry import axis_in
+from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rules.activations import FUSED_TYPES
+from onnxgraft.rules.patterns import affine, either_way, scalar
+from onnxgraft.rules.reshapes import is_reshape, reshaped
+from onnxgraft.rules.transposes import transposed
+
+_WHY_OFF = (
+    "ONNX Runtime's Attention gives zeros for a fully masked row, and refuses empty batches "
+    "and masks or keys that broadcast the batch."
+)
+_HEADS_FIRST = (0, 2, 1, 3)
+# Added to a score, a number this low leaves nothing of it.
+_MASKING = -1e30
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    step = affine(value)
+    if step and step.scale.size == 1 and step.scale.item() > 0 and not step.shift.any():
+        return step.x, step.scale.item()
+    return value, 1.0
+
+
+def _scores(op: RuleBuilder, value: Value, reach: int = 2) -> tuple[Value, float, Value | None]:
+    """Reads `product * scale + mask`."""
+    product, scale = _unscaled(value)
+    if product.op == "MatMul":
+        return product, scale, None
+    match value:
+        case Value("Where", [keep, inner, low]) if reach and (scalar(low) or 0) < _MASKING:
+            return _masked(op, inner, op.Where(keep, op.constant(0, low.dtype), low), reach)
+    for inner, mask in either_way(value, "Add") if reach else ():
+        if _unscaled(inner)[0].op == "MatMul" or (
+            inner.op == "Where" and inner.has_one_reader and inner.operands[1].producer
+        ):
+            return _masked(op, inner, mask, reach)
+    raise Unknown("these are no attention scores")
+
+
+def _masked(op: RuleBuilder, inner: Value, mask: Value, reach: int) -> tuple[Value, float, Value]:
+    product, scale, earlier = _scores(op, inner, reach - 1)
+    return product, scale, op.Add(earlier, mask) if earlier else mask
+
+
+def _ungrouped(value: Value) -> Value:
+    """Keys or values before each head was repeated for its group of queries."""
+    match value:
+        case Value("Reshape", [Value("Expand", [source, _]) as wide, _]) if is_reshape(source) and wide.rank == 5:
+            x = source.operands[0]
+            if x.rank == 4 and source.dims == (*x.dims[:2], 1, *x.dims[2:]) and wide.dims[:2] + wide.dims[3:] == x.dims:
+                return x if value.dims == (x.dims[0], x.dims[1] * wide.dims[2], *x.dims[2:]) else value
+    return value
+
+
+def _keys(op: RuleBuilder, turned: Value) -> Value:
+    """The keys, from their transpose. One exporter transposes them as a stack of matrices."""
+    match turned:
+        case Value("Reshape", [Value("Transpose", [stack]) as inner, _]) if is_reshape(stack):
+            keys = stack.operands[0]
+            swapped = permutation(inner.node) == (0, 2, 1) and stack.dims[1:] == keys.dims[2:]
+            if swapped and turned.dims == keys.dims[:2] + keys.dims[:1:-1]:
+                return keys
+    return transposed(op, turned, (0, 1, 3, 2))
+
+
+def _without_nan_guard(weights: Value) -> Value:
+    match weights:
+        case Value("Where", [Value("IsNaN", [tested]), zero, same]) if tested is same and scalar(zero) == 0:
+            return same
+    return weights
+
+
+def _fuse(op: RuleBuilder, node: Node) -> Value | None:
+    weights, values = _without_nan_guard(node.inputs[0]), node.inputs[1]
+    if weights.op != "Softmax" or weights.rank != 4 or axis_in(weights.node["axis"], 4) != 3:
+        return None
+    product, scale, mask = _scores(op, weights.operands[0])
+    (queries, query_scale), (turned, key_scale) = map(_unscaled, product.operands)
+    if not node.inputs[0].has_one_reader or any(value.rank != 4 for value in (queries, turned, values)):
+        return None
+    keys = _keys(op, turned)
+    pairs = zip(queries.dims[:2] * 2, keys.dims[:2] + values.dims[:2], strict=True)
+    if any(dims.differ(a, b) for a, b in (*pairs, *zip(product.dims, weights.dims, strict=True))):
+        return None
+    if _ungrouped(keys).dims[1] == _ungrouped(values).dims[1]:
+        keys, values = _ungrouped(keys), _ungrouped(values)
+    if mask and (mask.rank < 2 or 1 in mask.dims[-2:]) and mask.dims[-2:] != product.dims[-2:]:
+        mask = op.Expand(mask, op.sizes(product.dims[-2:]))
+    return op.Attention(queries, keys, values, mask, scale=scale * query_scale * key_scale)
+
+
+def _merged_heads(op: RuleBuilder, value: Value) -> Value:
+    """`[batch, length, heads * size]` for `[batch, heads, length, size]`."""
+    if value.op != "Transpose" or permutation(value.node) != _HEADS_FIRST or not is_reshape(split := value.operands[0]):
+        raise Unknown("the heads were not split off here")
+    batch, length, heads, size = split.dims
+    if split.operands[0].dims[-1:] != (heads * size,) and split.op != "Reshape":
+        raise Unknown("the heads were not split off here")
+    return reshaped(op, split.operands[0], (batch, length, heads * size))
+
+
+def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
+    match node.inputs[0]:
+        case Value("Transpose", [Value("Attention") as result]) as turned if permutation(turned.node) == _HEADS_FIRST:
+            fused, (queries, keys, values, *rest) = result.node, result.operands
+            if not (turned.has_one_reader and result.has_one_reader) or len(fused.outputs) > 1 or len(rest) > 1:
+                return None
+            heads = {"q_num_heads": queries.dims[1], "kv_num_heads": keys.dims[1]}
+            if node.output.dims != (*turned.dims[:2], dims.product(turned.dims[2:])):
+                return None
+            if all(isinstance(count, int) for count in heads.values()):
+                return op.like(fused, *(_merged_heads(op, x) for x in (queries, keys, values)), *rest, **heads).output
+    return None
+
+
+@rule("MatMul", "Reshape", off=_WHY_OFF)
+def attention(op: RuleBuilder, node: Node) -> Value | None:
+    """softmax(q k' * scale + mask) v is Attention, from opset 23; it also splits and merges the heads."""
+    if op.opset < 23 or node.output.dtype not in FUSED_TYPES:
+        return None
+    return _fuse(op, node) if node.op == "MatMul" else _take_in_heads(op, node)

@@ -1,0 +1,94 @@
+"""Joining tensors, and taking joined ones apart."""
+
+from onnxgraft.ir import Node, Value
+from onnxgraft.ops.indexing import windows
+from onnxgraft.ops.layout import is_nonempty
+from onnxgraft.ops.registry import axis_in
+from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rules.patterns import scalar
+
+# Beyond this, flattening a growing chain of Concats again and again would take quadratic time.
+_MOST_PARTS = 64
+
+
+def _along(value: Value, op: str, axis: int) -> bool:
+    return value.op == op and axis_in(value.node["axis"], value.rank) == axis
+
+
+@rule("Concat")
+def flatten_concats(op: RuleBuilder, node: Node) -> Value | None:
+    """A Concat takes the parts of a Concat on the same axis, and leaves out empty parts."""
+    axis, parts = axis_in(node["axis"], node.output.rank), list[Value]()
+    for part in node.inputs:
+        if _along(part, "Concat", axis) and part.has_one_reader and len(part.operands) < _MOST_PARTS:
+            parts += part.operands
+        elif part.dims[axis] != 0:
+            parts.append(part)
+    if not parts or parts == list(node.inputs):
+        return None
+    joined = op.like(node, *parts).output
+    return joined if joined.shape == node.output.shape or any(is_nonempty(part.dims) for part in parts) else None
+
+
+@rule("Concat")
+def concat_of_split(op: RuleBuilder, node: Node) -> Value | None:
+    """Joining all the parts of a Split in order gives its input back."""
+    first = node.inputs[0]
+    if _along(first, "Split", axis_in(node["axis"], first.rank)) and first.node.outputs == node.inputs:
+        return first.operands[0]
+    return None
+
+
+def _parts_line_up(joined: Value, axis: int) -> bool:
+    """False where an empty part could have other sizes, which ONNX Runtime allows."""
+    others = {value.dims[:axis] + value.dims[axis + 1 :] for value in (joined, *joined.operands)}
+    return len(others) == 1
+
+
+@rule("Split")
+def split_of_concat(op: RuleBuilder, node: Node) -> tuple[Value, ...] | None:
+    """Splitting at the seams of a Concat gives its parts back."""
+    joined = node.inputs[0]
+    axis = axis_in(node["axis"], joined.rank)
+    if _along(joined, "Concat", axis) and [v.dims for v in joined.operands] == [v.dims for v in node.outputs]:
+        return joined.operands
+    return None
+
+
+@rule("Slice")
+def slice_of_concat(op: RuleBuilder, node: Node) -> Value | None:
+    """A Slice from seam to seam of a Concat is one of its parts."""
+    joined = node.inputs[0]
+    if joined.op != "Concat" or len(cuts := windows(node)) != 1:
+        return None
+    ((axis, window),) = cuts.items()
+    if not _along(joined, "Concat", axis) or not _parts_line_up(joined, axis):
+        return None
+    start, end, step = window.clamped(joined.dims[axis])
+    for part in joined.operands:
+        if (start, end, step) == (0, part.dims[axis], 1):
+            return part
+        start, end = start - part.dims[axis], end - part.dims[axis]
+    return None
+
+
+@rule("SequenceAt")
+def item_of_sequence(op: RuleBuilder, node: Node) -> Value | None:
+    """An item at a constant position is the tensor that was put there."""
+    sequence, position = node.inputs
+    return sequence.operands[int(position.numpy().item())] if sequence.op == "SequenceConstruct" else None
+
+
+@rule("SplitToSequence")
+def sequence_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
+    """A sequence of known parts that is only read at constant positions is a Split."""
+    x, readers, lengths = node.inputs[0], node.output.readers, node.input("split")
+    if lengths is None or node.output.is_output or not all(r.op == "SequenceAt" and r.inputs[1].const for r in readers):
+        return None
+    parts, total = lengths.numpy().reshape(-1).tolist(), x.dims[node["axis"]]
+    if lengths.rank == 0:
+        if not isinstance(total, int) or total > parts[0] * _MOST_PARTS:
+            return None
+        parts = [min(parts[0], total - start) for start in range(0, total, parts[0])]
+    split = op.node("Split", x, axis=node["axis"], split=parts, outputs=len(parts))
+    return {reader.output: split.outputs[scalar(reader.inputs[1])] for reader in readers}
