@@ -49,7 +49,13 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
         return None
     gemm, weights, bias = product.node, product.operands[1], product.node.input(2)
     *leading, columns = node.output.dims
-    if len(leading) < 2 or rows.rank != 2 or weights.rank != 2 or columns != product.dims[-1] or not is_nonempty((columns,)):
+    if (
+        len(leading) < 2
+        or rows.rank != 2
+        or weights.rank != 2
+        or columns != product.dims[-1]
+        or not is_nonempty((columns,))
+    ):
         return None
     if gemm.op == "Gemm" and (gemm["transA"] or (gemm["alpha"], gemm["beta"]) != (1, 1)):
         return None
