@@ -17,7 +17,7 @@ from onnxgraft.jobs.kinds import AnyGraph, refuse_opset, same_kind, working_copy
 from onnxgraft.jobs.merge_wiring import Connect, Port, Wire, ports
 from onnxgraft.model import Model, paused_gc
 from onnxgraft.ops import Inference
-from onnxgraft.opsets import CONVERTIBLE_DOMAINS, convert
+from onnxgraft.opsets import CONVERTIBLE_DOMAINS, convert, warn_of_runtime
 
 
 def merge(
@@ -47,17 +47,14 @@ def merge(
     """
     _check_arguments(models, prefixes, opset)
     with paused_gc():
-        parts: list[Model] = [working_copy(model, opset) for model in models]
+        parts = [_declared(working_copy(model, opset)) for model in models]
         graphs, shared = [part.graph for part in parts], listed(share or ())
         notes = [note for part in parts for note in detach(part)]
-        for value in (value for graph in graphs for value in (*graph.inputs, *graph.outputs)):
-            declare(value)
         connections = merge_wiring.connections(graphs, connect, shared)
         sharings = merge_wiring.sharings(graphs, shared, connections)
         _align_opsets(parts)
         merge_names.separate_dimensions(graphs, connections + sharings)
-        for graph, prefix in zip(graphs, prefixes or (), strict=False):
-            merge_names.add_prefix(graph, prefix, spared=(wire.source.value for wire in sharings))
+        merge_names.add_prefixes(graphs, prefixes or (), spared={wire.source.value for wire in sharings})
 
         ends = [port for index, graph in enumerate(graphs) for port in ports(index, graph.outputs)]
         merged = _side_by_side(parts, name, doc_string)
@@ -90,6 +87,13 @@ def _check_arguments(models: Sequence[AnyGraph], prefixes: Sequence[str] | None,
         refuse_opset(models[0], opset)
 
 
+def _declared(part: Model) -> Model:
+    """An interface that was built or changed by hand counts like one from a file."""
+    for value in (*part.graph.inputs, *part.graph.outputs):
+        declare(value)
+    return part
+
+
 def _richest(models: Sequence[AnyGraph]) -> AnyGraph:
     """Of mixed kinds, the one that can hold all that the others can."""
     return max(models, key=lambda model: (isinstance(model, Model), isinstance(model, ModelProto)))
@@ -107,10 +111,13 @@ def _align_opsets(parts: Sequence[Model]) -> None:
             raise GraftError(f"the domain {domain!r} has {sides}; one model can import only one of them")
     for domain in CONVERTIBLE_DOMAINS:
         for index, part in enumerate(parts if len(versions.get(domain, ())) > 1 else ()):
+            raised = part.opsets.get(domain) != (highest := max(versions[domain]))
             try:
-                convert(part, max(versions[domain]), domain)
+                convert(part, highest, domain)
             except GraftError as error:
                 raise GraftError(f"model {index + 1}: {error}") from None
+            if raised and not domain:
+                warn_of_runtime(part)
 
 
 def _side_by_side(parts: Sequence[Model], name: str | None, doc_string: str | None) -> Model:

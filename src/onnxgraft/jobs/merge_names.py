@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from onnx import TensorShapeProto, TypeProto
@@ -16,10 +16,9 @@ from onnxgraft.model import Model
 from onnxgraft.rewrite.constants import ConstantPool, lift
 
 
-def add_prefix(root: Graph, prefix: str, spared: Iterable[Value]) -> None:
-    spared = set(spared)
-    for graph in root.graphs():
-        items: list[Value | Node] = [*graph.values(), *graph.nodes]
+def add_prefixes(roots: Sequence[Graph], prefixes: Sequence[str], spared: set[Value]) -> None:
+    for root, prefix in zip(roots, prefixes, strict=False):
+        items: list[Value | Node] = [*(value for graph in root.graphs() for value in graph.values()), *root.walk()]
         for item in items:
             if item.name and item not in spared:
                 item.name = prefix + item.name

@@ -1,18 +1,7 @@
-"""Converting models between opsets."""
+"""Converting models between opsets, one version of one operator at a time."""
 
-from onnxgraft.errors import GraftError
-from onnxgraft.ir.signature import find_signature
-from onnxgraft.model import Model
+from onnxgraft.opsets import down, up  # noqa: F401
+from onnxgraft.opsets.conversion import CONVERTIBLE_DOMAINS, convert
+from onnxgraft.opsets.runtime import warn_of_runtime
 
-CONVERTIBLE_DOMAINS = ("", "ai.onnx.ml")
-
-
-def convert(model: Model, target: int, domain: str = "") -> None:
-    """Changes the opset of a model whose operators are the same in both."""
-    for root in model._roots():
-        for node in root.walk():
-            found = find_signature(domain, node.op_type, target)
-            if node.domain == domain and node.signature and (not found or found.since != node.version):
-                raise GraftError(f"{node} cannot be converted to opset {target}")
-        if domain in root.opsets:
-            root.opsets[domain] = target
+__all__ = ["CONVERTIBLE_DOMAINS", "convert", "warn_of_runtime"]

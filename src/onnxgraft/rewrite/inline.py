@@ -9,7 +9,7 @@ from onnxgraft.model import Model
 from onnxgraft.rewrite.dead import release
 
 
-def _take_place(node: Node, results: Sequence[Value]) -> None:
+def take_place(node: Node, results: Sequence[Value]) -> None:
     assert node.graph
     for old, new in zip(node.outputs, results, strict=False):
         if not old.omitted and new.producer and not new.is_output and new.graph is node.graph:
@@ -28,7 +28,7 @@ def inline_branch(node: Node, branch: Graph) -> list[Node]:
         node.graph._adopt(value)
     for moved in nodes:
         node.graph.add(moved)
-    _take_place(node, results)
+    take_place(node, results)
     release(reads)
     return nodes
 
@@ -63,7 +63,7 @@ def inline_functions(model: Model) -> None:
                 model.opsets.update(function.opsets | model.opsets)
         if fits[function]:
             nodes, results = instantiate(call, function, call.graph)
-            _take_place(call, results)
+            take_place(call, results)
             for node in reversed(nodes):
                 pending += [*(inner for graph in node.subgraphs for inner in graph.walk()), node]
     emptied = {function.domain for function in fits}
