@@ -27,9 +27,10 @@ class ConstantPool:
         value.const = self._spill.store(value.const)
         return self.share(value)
 
-    def holds(self, tensor: Tensor) -> bool:
-        known = self._values.get(tensor)
-        return known is not None and known.is_used and not known.is_output
+    def visible_twin(self, value: Value) -> Value | None:
+        """An equal constant that can be read where `value` is."""
+        known = self._values.get(value.const) if value.const else None
+        return known if known and known.graph and not known.is_output and _encloses(known.graph, value.graph) else None
 
     def share(self, value: Value) -> Value:
         """Replaces an initializer by an equal one, if there is one. Outputs stay apart: they need names."""

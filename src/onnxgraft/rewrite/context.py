@@ -1,21 +1,36 @@
 """The builder that rules get."""
 
-from onnxgraft.ir import Graph, Shape, Value
+import numpy.typing as npt
+
+from onnxgraft.ir import DType, Graph, Node, Shape, Tensor, Value
 from onnxgraft.ops import Builder, Inference
 from onnxgraft.rewrite import sizes
+from onnxgraft.rewrite.constants import ConstantPool
 from onnxgraft.rewrite.sharing import Available
 
 
 class RuleBuilder(Builder):
-    """Builds just before the node that a rule is tried on, and knows what has been computed by then."""
+    """Builds just before the node that a rule is tried on. What is at hand by then is not built again."""
 
-    def __init__(self, graph: Graph, inference: Inference, available: Available) -> None:
+    def __init__(self, graph: Graph, inference: Inference, available: Available, pool: ConstantPool) -> None:
         super().__init__(graph, inference)
-        self._available = available
+        self._available, self._pool = available, pool
+        self._built: dict[sizes.Step, Value] = {}
+
+    def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
+        value = super().constant(data, dtype)
+        return self._pool.visible_twin(value) or value
+
+    def add(self, node: Node) -> Node:
+        super().add(node)
+        return (node.signature and self._available.twin_of(node, remember=False)) or node
+
+    def sizes(self, shape: Shape) -> Value:
+        """An int64 vector with these numbers and symbolic sizes."""
+        return sizes.build(self, self._planner().vector(shape), self._built)
 
     def _planner(self) -> sizes.Planner:
         return sizes.Planner(self._available, self.opset)
 
-    def sizes(self, shape: Shape) -> Value:
-        """An int64 vector with these numbers and symbolic sizes."""
-        return sizes.build(self, self._planner().vector(shape))
+    def _reset(self) -> None:
+        self._nodes, self._constants, self._built = [], [], {}

@@ -101,7 +101,7 @@ class Driver:
         if known and self._plan.share_nodes and self._share(node, available):
             return []
         if rules := self._rules.get(node.op):
-            op = RuleBuilder(graph, self._inference, available)
+            op = RuleBuilder(graph, self._inference, available, self._pool)
             for rule in rules:
                 if (known or not rule.is_ours) and (added := self._try(rule, node, op)) is not None:
                     return added
@@ -145,7 +145,7 @@ class Driver:
         accepted = accepted and self._replace(replacements)
         release(built)
         if not accepted:
-            op._nodes, op._constants = [], []
+            op._reset()
             return None
         self._rewrites_left -= 1
         if self._rewrites_left < 0:
@@ -161,7 +161,7 @@ class Driver:
     def _is_worse(self, replacements: Mapping[Value, Value], op: RuleBuilder) -> bool:
         """More nodes, or more bytes than allowed."""
         nodes = sum(node.graph is not None for node in op._nodes) + cost.identities_needed(replacements)
-        added = sum(v.const.nbytes for v in op._constants if v.const and v.graph and not self._pool.holds(v.const))
+        added = cost.bytes_of(value for value in op._constants if value.graph)
         if nodes == 0 and added <= cost.FREE_BYTES:
             return False
         freed = cost.freed_by(replacements, replacements.values())

@@ -33,6 +33,12 @@ def _is_alive(value: Value) -> bool:
     return (value.producer.graph if value.producer else value.graph) is not None
 
 
+def _is_needed(value: Value) -> bool:
+    if value.producer is None or value.is_output:
+        return _is_alive(value)
+    return any(reader.op not in ("Shape", "Size") for reader in value._uses)
+
+
 class Available:
     """The nodes, shapes and sizes of one graph so far, and of the graphs around it."""
 
@@ -58,7 +64,7 @@ class Available:
 
     def remember(self, value: Value) -> None:
         shape = value.shape
-        if shape and not ((first := self._shapes.get(shape)) and _is_alive(first)):
+        if shape and not ((first := self._shapes.get(shape)) and _is_needed(first)):
             self._shapes[shape] = value
             _note(self._having, shape, value)
         if value._sizes is not None and not self.with_contents(value.dtype, shape, elements := value.elements()):
@@ -71,8 +77,9 @@ class Available:
         return next((value for value in found if value and _is_alive(value)), None)
 
     def having(self, size: Dim) -> Iterator[Value]:
-        """Tensors with an axis of this size, earliest first."""
-        return (value for scope in self._scopes for value in scope._having.get(size, ()) if _is_alive(value))
+        """Tensors with an axis of this size that are needed for more than their shape, earliest first."""
+        tensors = (value for scope in self._scopes for value in scope._having.get(size, ()))
+        return filter(_is_needed, tensors)
 
     def holding(self, size: Dim) -> Iterator[Value]:
         """Scalars and vectors with this size among their elements."""
