@@ -4,9 +4,9 @@ import numpy.typing as npt
 
 from onnxgraft.ir import DType, Graph, Node, Shape, Tensor, Value
 from onnxgraft.ops import Builder, Inference
-from onnxgraft.rewrite import sizes
 from onnxgraft.rewrite.constants import ConstantPool
 from onnxgraft.rewrite.sharing import Available
+from onnxgraft.rewrite.sizes import Planner, Step, build
 
 
 class RuleBuilder(Builder):
@@ -15,7 +15,7 @@ class RuleBuilder(Builder):
     def __init__(self, graph: Graph, inference: Inference, available: Available, pool: ConstantPool) -> None:
         super().__init__(graph, inference)
         self._available, self._pool = available, pool
-        self._built: dict[sizes.Step, Value] = {}
+        self._built: dict[Step, Value] = {}
 
     def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
         value = super().constant(data, dtype)
@@ -27,10 +27,10 @@ class RuleBuilder(Builder):
 
     def sizes(self, shape: Shape) -> Value:
         """An int64 vector with these numbers and symbolic sizes."""
-        return sizes.build(self, self._planner().vector(shape), self._built)
+        return build(self, self._planner().vector(shape), self._built)
 
-    def _planner(self) -> sizes.Planner:
-        return sizes.Planner(self._available, self.opset)
+    def _planner(self) -> Planner:
+        return Planner(self._available, self.opset)
 
     def _reset(self) -> None:
         self._nodes, self._constants, self._built = [], [], {}
