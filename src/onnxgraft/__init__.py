@@ -3,6 +3,8 @@
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
 from onnxgraft.jobs.compare import compare
+from onnxgraft.jobs.compress import compress
+from onnxgraft.jobs.expand import expand
 from onnxgraft.jobs.extract import extract
 from onnxgraft.jobs.fold_constants import fold_constants
 from onnxgraft.jobs.infer_shapes import infer_shapes
@@ -27,6 +29,8 @@ __all__ = [
     "Tensor",
     "Value",
     "compare",
+    "compress",
+    "expand",
     "extract",
     "fold_constants",
     "infer_shapes",

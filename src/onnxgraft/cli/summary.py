@@ -49,3 +49,21 @@ def print_written(model: Model, path: Path, size: int) -> None:
     console.table([(side, value.name, type_text(value)) for side, values in sides for value in values], "<<<")
     nodes = running_counts(model).total()
     console.result(f"Wrote {console.plain(path)}: {nodes:,} node{'s' * (nodes != 1)}, {console.in_bytes(size)}.")
+
+
+def report_structure(before: Model, after: Model, output: Path, *, as_json: bool, quiet: bool) -> None:
+    """Prints how a job that only moves nodes has changed where they are stored."""
+    old, new = (
+        {
+            "main_graph_nodes": len(m.graph._nodes),
+            "stored_nodes": sum(1 for _ in m.walk()),
+            "functions": len(m.functions),
+        }
+        for m in (before, after)
+    )
+    if as_json:
+        console.result_json({"output": str(output), "before": old, "after": new})
+    elif not quiet:
+        rows = [(key.replace("_", " ").capitalize(), old[key], new[key]) for key in old]
+        console.table([("", "before", "after"), *rows], "<>>")
+        console.result(f"Wrote {console.plain(output)}.")

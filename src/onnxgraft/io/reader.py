@@ -69,7 +69,9 @@ class Reader:
         modelled = "node", "initializer", "sparse_initializer", "output", "value_info"
         graph._source = without(proto, *modelled)
         self._scope = self._scope.new_child()
-        inputs = {info.name: self._define(info.name) for info in proto.input}
+        names = [info.name for info in proto.input]
+        # mlprodict gives the expression of `Add(x, x)` the input `x` twice.
+        inputs = {name: self._define(name) for name in (dict.fromkeys(names) if proto.name == "expression" else names)}
         for tensor in proto.initializer:
             value = graph._adopt(inputs.get(tensor.name) or self._define(tensor.name))
             data = self.tensor(tensor)
@@ -82,7 +84,7 @@ class Reader:
             value = graph._adopt(inputs.get(sparse.values.name) or self._define(sparse.values.name))
             value.default, value.dtype, value.shape = sparse, DType(sparse.values.data_type), tuple(sparse.dims)
             refuse_external(sparse.values)
-        graph.inputs = [value for value in inputs.values() if value.const is None]
+        graph.inputs = [inputs[name] for name in names if inputs[name].const is None]
         self._body(graph, proto, [info.name for info in proto.output])
         self._declare(proto.value_info)
         for value, info in zip(graph.outputs, proto.output, strict=True):

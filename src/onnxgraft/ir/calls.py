@@ -15,11 +15,24 @@ Functions: TypeAlias = Mapping[FunctionKey, Function]
 MAX_NESTING = 64
 MAX_INLINED_NODES = 1_000_000
 
+# The domain of the functions that `compress` makes, and that of the nodes in its attribute form.
+OUR_DOMAIN, OUR_VERSION = "onnxgraft", 1
+EXPRESSION_DOMAIN = "mlprodict"
+
 
 def callee(node: Node, functions: Functions) -> Function | None:
     """The function that a node calls. An operator that ONNX defines goes before a namesake."""
     function = functions.get((node.domain, node.op_type, node.overload))
     return None if function is None or node.signature else function
+
+
+def expression_body(node: Node) -> Graph | None:
+    """The nodes that an `Expression` stands for."""
+    if node.domain != EXPRESSION_DOMAIN or node.op_type != "Expression":
+        return None
+    body = node.attributes.get("expression")
+    fits = isinstance(body, Graph) and (len(body.inputs), len(body.outputs)) == (len(node.inputs), len(node.outputs))
+    return body if fits else None
 
 
 def callees(graph: Graph, functions: Functions) -> list[Function]:

@@ -1,5 +1,6 @@
 """Names. Edges are references, so names matter only when a graph is written."""
 
+from onnxgraft.ir.calls import expression_body
 from onnxgraft.ir.graph import Graph
 from onnxgraft.ir.value import Value
 
@@ -44,6 +45,9 @@ def needed_names(root: Graph, *, shadowing: bool) -> dict[Value, str]:
         for node in graph._sorted():
             for subgraph in node.subgraphs:
                 visit(subgraph)
+            if body := expression_body(node):  # whose inputs and outputs bear the node's names
+                pairs = zip((*body.inputs, *body.outputs), (*node.inputs, *node.outputs), strict=True)
+                renamed.update({ours: renamed.get(its, its.name) for ours, its in pairs if ours.name == its.name})
             visible.update(value.name for value in node.outputs)
         visible.difference_update(own)
 

@@ -1,0 +1,104 @@
+"""Names for blocks and their parameters. They are only labels: no block is found by a name."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from onnxgraft.ir import Graph, Node, Value
+
+_MOST_WORDS = 3
+_DEEPEST_SCOPE = 32
+_FEW_ELEMENTS = 8
+# Operators that say little about what a block is for.
+_PLUMBING = frozenset("Cast Concat Constant Gather Identity Reshape Shape Slice Squeeze Transpose Unsqueeze".split())
+
+
+class _Census:
+    """How many of a model's paths lie in each scope, such as `/encoder/layer.0`."""
+
+    def __init__(self, paths: Iterable[str], separator: str) -> None:
+        self._separator = separator
+        self._sizes = self._count(paths)
+
+    def _count(self, paths: Iterable[str]) -> Counter[tuple[str, ...]]:
+        split = (tuple(path.split(self._separator, _DEEPEST_SCOPE)) for path in paths)
+        return Counter(words[:end] for words in split for end in range(1, len(words)))
+
+    def _name(self, paths: Sequence[str]) -> str:
+        """The scope that is most nearly these paths, less its number; nothing if none is half the same."""
+        counts = self._count(paths)
+        likeness = {scope: both / (len(paths) + self._sizes[scope] - both) for scope, both in counts.items()}
+        best = max(reversed(likeness), key=likeness.__getitem__, default=())
+        return next(filter(None, map(_stem, reversed(best))), "") if likeness.get(best, 0) > 1 / 2 else ""
+
+    def agreed_name(self, instances: Sequence[Sequence[str]]) -> str:
+        [(name, votes)] = Counter(map(self._name, instances)).most_common(1)
+        return name if votes >= len(instances) * 3 / 4 else ""
+
+
+def _stem(word: str) -> str:
+    stem = re.sub(r"\W+", "_", word[:40], flags=re.ASCII).rstrip("0123456789_").lstrip("_")
+    return stem if stem.isidentifier() else ""
+
+
+class Scopes:
+    """Names a block after the scope of its nodes, or of its weights, or else after its operators."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self._places = {node: place for graph in graphs for place, node in enumerate(graph._sorted())}
+        self._nodes = _Census(_node_paths(self._places), "/")
+        self._weights = _Census(_weight_paths(self._places), ".")
+        self._members: dict[Node, list[Node]] = {}
+
+    def stand_for(self, call: Node, nodes: list[Node]) -> None:
+        self._members[call] = self._leaves(nodes)
+
+    def _leaves(self, nodes: list[Node]) -> list[Node]:
+        return [leaf for node in nodes for leaf in self._members.get(node, [node])]
+
+    def name(self, instances: Sequence[list[Node]]) -> tuple[str, list[str]]:
+        """The name of a block, and what all node names of each instance start with."""
+        paths = [_node_paths(self._leaves(nodes)) for nodes in instances]
+        first = sorted(self._leaves(instances[0]), key=self._places.__getitem__)
+        if scope := self._nodes.agreed_name(paths):
+            # What lies outside the scope is named too, as in `Add_LayerNorm`.
+            words = [node.op_type if "/" in node.name and scope not in node.name else scope for node in first]
+            name = _joined([word for word in words if word not in _PLUMBING]) or scope
+        else:
+            name = self._weights.agreed_name([_weight_paths(nodes) for nodes in instances]) or _by_operators(first)
+        return name, [start[: start.rfind("/") + 1] for start in map(os.path.commonprefix, paths)]
+
+
+def _node_paths(nodes: Iterable[Node]) -> list[str]:
+    return [node.name for node in nodes if "/" in node.name and node.op_type != "Constant"]
+
+
+def _weight_paths(nodes: Iterable[Node]) -> list[str]:
+    """Shared weights are left out: they bear the name of just one of their readers."""
+    weights = (value for node in nodes for value in node.inputs if value.const and value.has_one_reader)
+    return [value.name for value in weights if "." in value.name and "/" not in value.name]
+
+
+def _by_operators(nodes: list[Node]) -> str:
+    operators = [node.op_type for node in nodes if node.op_type != "Constant"]
+    name = _joined(operators) or _joined([op for op in operators if op not in _PLUMBING]) or "block"
+    return f"{name}_block" if name in operators else name
+
+
+def _joined(words: list[str]) -> str:
+    distinct = dict.fromkeys(words)
+    return _stem("_".join(distinct)) if len(distinct) <= _MOST_WORDS else ""
+
+
+def parameter_name(passed: Sequence[Value], reader: Node, index: int) -> str:
+    """For a weight, the last words that all its names share (`query.bias`), or else what its operator calls it."""
+    first = passed[0]
+    if not (first.const or first.default) or len(passed) == 1:
+        return first.name if len(set(passed)) == 1 else "x"
+    role = next((name for name, i in reader.signature.inputs.items() if i == index), "") if reader.signature else ""
+    letter = "c" if first.const and first.const.size <= _FEW_ELEMENTS else "w"
+    columns = zip(*(value.name.split(".")[:-3:-1] for value in passed), strict=False)
+    shared = itertools.takewhile(lambda words: len(set(words)) == 1 and words[0].isidentifier(), columns)
+    return ".".join(words[0] for words in list(shared)[::-1]) or (role if len(role) > 1 else letter)
