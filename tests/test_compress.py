@@ -124,8 +124,8 @@ def test_a_block_may_hand_on_two_values():
         for i in range(5)
     )
     model = parse(f"(float[N] h0, float[N] c0) => (float[N] h5, float[N] c5) {{ {' '.join(steps)} }}")
-    calls = [node for node in assert_faithful(model).graph.node if len(node.output) == 2]
-    assert [call.op_type for call in calls] == [calls[0].op_type] * 5
+    calls = [node for node in assert_faithful(model).graph.node if node.op_type == "block"]
+    assert [len(call.output) for call in calls] == [2] * 4
 
 
 def test_a_result_read_once_is_fused_whatever_else_its_reader_takes():

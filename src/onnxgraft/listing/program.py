@@ -82,7 +82,7 @@ class _Lister:
 
     def __init__(self, found: Outline, titles: dict[Function, str], types: Types, full_names: bool) -> None:
         self._found, self._titles, self._types, self._full_names = found, titles, types, full_names
-        self._namer = Namer()
+        self._namer = Namer(set(titles.values()))
         self._names: dict[Value, str] = {}
         # Results that wait to be written inside their one reader.
         self._pending: dict[Value, Term] = {}
@@ -90,7 +90,8 @@ class _Lister:
     def section(self, title: str, graph: Graph) -> Section:
         interface = (*graph.inputs, *graph.outputs) if graph is self._found.model.graph else ()
         for value in interface:
-            self._name(value, value.name)
+            self._names[value] = quoted(value.name)
+            self._namer.taken.add(value.name)
         weights = [value for value in graph.inputs if value in self._found.weights]
         variables = [value for value in graph.inputs if value not in self._found.weights and not value.const]
         section = Section(title, list(map(self._variable, variables)))
