@@ -160,7 +160,9 @@ def _fit(a: Value, b: Value) -> bool:
 def _describe(value: Value) -> str:
     if value._container:
         return _describe_type(value._container)
-    return f"{value.dtype or '?'}{'[...]' if value.shape is None else list(value.shape)}"
+    # An inferred size may be a long formula.
+    sizes = ["..."] if value.shape is None else [text if len(text := str(size)) <= 40 else "?" for size in value.shape]
+    return f"{value.dtype or '?'}[{', '.join(sizes)}]"
 
 
 def _describe_type(proto: TypeProto) -> str:
