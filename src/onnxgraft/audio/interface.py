@@ -1,0 +1,54 @@
+"""What all models that take sound have in common: their input, and the metadata that describes it."""
+
+import json
+from typing import NamedTuple
+
+from onnx import ModelProto
+
+from onnxgraft.audio.limits import MAX_SAMPLE_RATE
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import DType, Value
+from onnxgraft.jobs.optimize import optimize
+from onnxgraft.model import Model
+from onnxgraft.ops.builder import ModelBuilder
+
+# The plain key is the one that other speech tools read and write.
+_RATE_KEY = "sample_rate"
+_DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
+
+
+class Sound(NamedTuple):
+    """The sound that a model takes. Fewer than `min_samples` give no frame."""
+
+    sample_rate: float
+    min_samples: int = 0
+
+    def record(self, model: Model) -> None:
+        model.metadata[_RATE_KEY] = f"{self.sample_rate:.10g}"
+        model.metadata[_DETAILS_KEY] = json.dumps({"version": _VERSION, "min_samples": int(self.min_samples)})
+
+    @classmethod
+    def of(cls, model: Model) -> "Sound | None":
+        if _RATE_KEY not in model.metadata:
+            return None
+        try:
+            rate = float(model.metadata[_RATE_KEY])
+            details = json.loads(model.metadata.get(_DETAILS_KEY, "null")) or {"version": _VERSION, "min_samples": 0}
+            if details["version"] != _VERSION:
+                raise GraftError(f"the metadata {_DETAILS_KEY!r} is of another version: upgrade onnxgraft")
+            if 1 <= rate <= MAX_SAMPLE_RATE:
+                return cls(rate, int(details["min_samples"]))
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            pass
+        raise GraftError(f"the metadata {_RATE_KEY!r} or {_DETAILS_KEY!r} is damaged")
+
+
+def waveform_input(op: ModelBuilder) -> Value:
+    return op.input("waveform", DType.FLOAT, ["batch", "samples"])
+
+
+def front_end(op: ModelBuilder, features: Value, shape: list[int | str], sound: Sound) -> ModelProto:
+    op.output(features, "features", ["batch", *shape])
+    model = op.model()
+    sound.record(model)
+    return optimize(model).to_proto()
