@@ -1,10 +1,33 @@
 """Computing a node whose inputs are constants."""
 
+import math
+
 import numpy as np
 
 from onnxgraft.ir import Node, Tensor, Unknown, Value
 from onnxgraft.ops import borrowed
 from onnxgraft.ops.registry import KERNELS, MALFORMED
+
+# Without a fixed shape a result's size cannot be told beforehand. These never give much more than they take.
+_SELECTING = frozenset(
+    "NonZero Unique Compress NonMaxSuppression Range StringSplit TopK MaxPool AveragePool LpPool".split()
+)
+
+
+def expected_bytes(node: Node) -> int | None:
+    """The size of the results, or None if it could be any."""
+    total = 0
+    for value in node.outputs:
+        if value.omitted:
+            continue
+        if value.dtype is None or value.shape is None:
+            return None
+        sizes = [size for size in value.shape if isinstance(size, int)]
+        if len(sizes) == len(value.shape):
+            total += math.prod(sizes) * value.dtype.bits // 8
+        elif node.op not in _SELECTING:
+            return None
+    return total
 
 
 def evaluate(node: Node) -> list[Tensor | None] | None:

@@ -130,7 +130,7 @@ class Inference:
             node.output.dtype = DTYPES[node.op](node)
         if node.op not in SHAPES:
             return borrowed.infer(node)
-        if node.output.dtype is None:
+        if any(value.dtype is None and not value.omitted for value in node.outputs):
             with contextlib.suppress(*MALFORMED):
                 borrowed.infer(node)
         shapes = SHAPES[node.op](node, self.facts)

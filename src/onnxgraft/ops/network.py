@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxgraft.ir import Array, Dim, Node, Shape, Unknown
 from onnxgraft.ir import dim as dims
+from onnxgraft.ops import borrowed
 from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import Sizes, axes_in, kernel, shape
@@ -113,7 +114,8 @@ def layer_normalization_shapes(node: Node, facts: Facts) -> list[Sizes]:
 def attention_shapes(node: Node, facts: Facts) -> list[Sizes]:
     queries, values = node.inputs[0].dims, node.inputs[2].dims
     size = values[-1] if len(values) == 4 else values[-1] // node["kv_num_heads"] * node["q_num_heads"]
-    return [(*queries[:-1], size), *[(None,) * 4] * 3]
+    others = borrowed.infer(node)[1:] if len(node.outputs) > 1 else []
+    return [(*queries[:-1], size), *(shape or (None,) * 4 for shape in others)]
 
 
 @shape("DynamicQuantizeLinear")

@@ -81,11 +81,11 @@ def arg_extreme(node: Node, x: Array) -> Any:
 
 @kernel("Softmax", "LogSoftmax", "Hardmax")
 def softmax(node: Node, x: Array) -> Any:
-    if not np.isfinite(x).all():
-        raise Unknown("runtimes differ on infinity")
     axis, rows = axis_in(node["axis"], x.ndim), x.astype(np.float64)
     if node.version < 13:  # all axes from `axis` on counted as one
         rows = rows.reshape(*x.shape[:axis], dims.low(dims.product(x.shape[axis:])))
+    if not np.isfinite(rows.max(axis)).all():
+        raise Unknown("runtimes differ on rows whose largest element is NaN or infinite")
     if node.op == "Hardmax":
         result = np.zeros_like(rows)
         np.put_along_axis(result, rows.argmax(axis, keepdims=True), 1, axis)

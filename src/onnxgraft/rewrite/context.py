@@ -1,5 +1,7 @@
 """The builder that rules get."""
 
+from collections.abc import Container
+
 import numpy.typing as npt
 
 from onnxgraft.ir import DType, Graph, Node, Shape, Tensor, Value
@@ -29,8 +31,8 @@ class RuleBuilder(Builder):
         """An int64 vector with these numbers and symbolic sizes."""
         return build(self, self._planner().vector(shape), self._built)
 
-    def _planner(self) -> Planner:
-        return Planner(self._available, self.opset)
+    def _planner(self, avoiding: Container[Node] = ()) -> Planner:
+        return Planner(self._available, self.opset, avoiding)
 
     def _reset(self) -> None:
         self._nodes, self._constants, self._built = [], [], {}

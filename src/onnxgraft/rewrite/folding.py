@@ -1,36 +1,30 @@
 """Deciding which nodes become constants."""
 
-import math
-
 from onnxgraft.ir import DType, Node, Tensor, Value
 from onnxgraft.ops.contents import MAX_ELEMENTS
-from onnxgraft.ops.evaluation import evaluate
+from onnxgraft.ops.evaluation import evaluate, expected_bytes
 from onnxgraft.ops.generators import is_random
+from onnxgraft.ops.interpreter import interpret
 from onnxgraft.rewrite.cost import Allowance, freed_by
-
-# Without a fixed shape a result's size cannot be told beforehand. These never give much more than they take.
-_SELECTING = frozenset(
-    "NonZero Unique Compress NonMaxSuppression Range StringSplit TopK MaxPool AveragePool LpPool".split()
-)
 
 
 def fold(node: Node, allowance: Allowance) -> dict[Value, Tensor] | None:
     """The data of each used output, if all of it is known and worth storing."""
     if node.output._sizes is not None and (known := _known_contents(node)):
         return known
-    for value in node.inputs:
+    for value in node.reads:
         if value.const is None and not value.omitted:
             return None
-    if node.subgraphs or is_random(node) or _dequantizes(node):
+    if is_random(node) or _dequantizes(node):
         return None
     used = [value for value in node.outputs if value.is_used]
-    freed, expected = freed_by(used), _expected_bytes(node)
+    freed, expected = freed_by(used), 0 if node.subgraphs else expected_bytes(node)
     if expected is None or not allowance.covers(expected, freed):
         return None
     if node.op == "Identity" and node.inputs[0].const:
         return {node.output: node.inputs[0].const}
-    results = evaluate(node)
-    if results is None:
+    results = interpret(node) if node.subgraphs else evaluate(node)
+    if results is None or len(results) != len(node.outputs):
         return None
     folded = {value: data for value, data in zip(node.outputs, results, strict=True) if data and value in used}
     return folded if allowance.covers(sum(data.nbytes for data in folded.values()), freed) else None
@@ -52,18 +46,3 @@ def _dequantizes(node: Node) -> bool:
         narrow = data.dtype.bits <= 8 and data.dtype != DType.BOOL
         return narrow and node.output.dtype.bits > 8 and data.size > MAX_ELEMENTS
     return node.op.startswith("Dequantize")
-
-
-def _expected_bytes(node: Node) -> int | None:
-    total = 0
-    for value in node.outputs:
-        if value.omitted:
-            continue
-        if value.dtype is None or value.shape is None:
-            return None
-        sizes = [size for size in value.shape if isinstance(size, int)]
-        if len(sizes) == len(value.shape):
-            total += math.prod(sizes) * value.dtype.bits // 8
-        elif node.op not in _SELECTING:
-            return None
-    return total

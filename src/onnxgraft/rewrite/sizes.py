@@ -5,12 +5,12 @@ Ways are compared as recipes, and only the cheapest is built.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxgraft.ir import Dim, DType, Expr, Shape, Unknown, Value
+from onnxgraft.ir import Dim, DType, Expr, Node, Shape, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops import Builder
 from onnxgraft.rewrite.sharing import Available
@@ -66,10 +66,10 @@ def _attempts(*ways: Callable[[], Recipe]) -> Iterator[Recipe]:
 
 
 class Planner:
-    """Finds recipes for int64 vectors and scalars."""
+    """Finds recipes for int64 vectors and scalars. It gathers from no result of the `avoiding` nodes."""
 
-    def __init__(self, available: Available, opset: int) -> None:
-        self._available, self._opset = available, opset
+    def __init__(self, available: Available, opset: int, avoiding: Container[Node]) -> None:
+        self._available, self._opset, self._avoiding = available, opset, avoiding
         self._vectors: dict[Shape, Recipe | None] = {}
 
     def scalar(self, size: Dim) -> Recipe:
@@ -101,7 +101,7 @@ class Planner:
         for tensor in tensors:
             yield from self._run_of_shape(tensor, sizes)
         for value in self._available.holding(first):
-            if value.rank == 1 and set(sizes) <= set(held := value.elements()):
+            if value.rank == 1 and value.producer not in self._avoiding and set(sizes) <= set(held := value.elements()):
                 yield Step("Gather", (value, tuple(map(held.index, sizes))))
         if len(sizes) > 1:
             yield from _attempts(lambda: self._joined(sizes), lambda: self._spread(sizes))

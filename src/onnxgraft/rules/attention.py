@@ -57,17 +57,6 @@ def _ungrouped(value: Value) -> Value:
     return value
 
 
-def _keys(op: RuleBuilder, turned: Value) -> Value:
-    """The keys, from their transpose. One exporter transposes them as a stack of matrices."""
-    match turned:
-        case Value("Reshape", [Value("Transpose", [stack]) as inner, _]) if is_reshape(stack):
-            keys = stack.operands[0]
-            swapped = permutation(inner.node) == (0, 2, 1) and stack.dims[1:] == keys.dims[2:]
-            if swapped and turned.dims == keys.dims[:2] + keys.dims[:1:-1]:
-                return keys
-    return transposed(op, turned, (0, 1, 3, 2))
-
-
 def _without_nan_guard(weights: Value) -> Value:
     match weights:
         case Value("Where", [Value("IsNaN", [tested]), zero, same]) if tested is same and scalar(zero) == 0:
@@ -83,7 +72,7 @@ def _fuse(op: RuleBuilder, node: Node) -> Value | None:
     (queries, query_scale), (turned, key_scale) = map(_unscaled, product.operands)
     if not node.inputs[0].has_one_reader or any(value.rank != 4 for value in (queries, turned, values)):
         return None
-    keys = _keys(op, turned)
+    keys = transposed(op, turned, (0, 1, 3, 2))
     pairs = zip(queries.dims[:2] * 2, keys.dims[:2] + values.dims[:2], strict=True)
     if any(dims.differ(a, b) for a, b in (*pairs, *zip(product.dims, weights.dims, strict=True))):
         return None

@@ -14,7 +14,7 @@ def compute_sizes_directly(op: RuleBuilder, node: Node) -> Value | None:
     value = node.output
     if value._sizes is None or value.dtype != DType.INT64 or value.shape == (0,) or value.rank > 1:
         return None
-    planner = op._planner()
+    planner = op._planner(avoiding={gone for gone in freed_by([value]).nodes if gone.op != "Shape"})
     recipe = planner.vector(value.elements()) if value.rank else planner.scalar(value.elements()[0])
     added = len(sizes.steps(recipe))
     if added == 0:

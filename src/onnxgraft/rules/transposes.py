@@ -10,6 +10,7 @@ from onnxgraft.ops.layout import permutation
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, rule
 from onnxgraft.rewrite.cost import freed_by
+from onnxgraft.rules.reshapes import is_reshape, reshaped
 
 _ELEMENTWISE = UNARY | BROADCASTING | {"Clip", "PRelu", "Concat"}
 _LARGEST_REGION = 24
@@ -27,6 +28,20 @@ def compose_transposes(op: RuleBuilder, node: Node) -> Value | None:
     """Two permutations are one, and the identity is none."""
     x, perm = node.inputs[0], permutation(node)
     return transposed(op, x, perm) if x.op == "Transpose" or list(perm) == sorted(perm) else None
+
+
+@rule("Reshape")
+def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
+    """Leading axes need not be merged into one for a Transpose that leaves them in front."""
+    turned = node.inputs[0]
+    if turned.op != "Transpose" or not turned.has_one_reader or not is_reshape(stack := turned.operands[0]):
+        return None
+    first, *others = permutation(turned.node)
+    extra = node.output.rank - turned.rank
+    if first != 0 or extra < 1 or node.output.dims[extra + 1 :] != turned.dims[1:]:
+        return None
+    x = reshaped(op, stack.operands[0], node.output.dims[: extra + 1] + stack.dims[1:])
+    return transposed(op, x, [*range(extra + 1), *(axis + extra for axis in others)])
 
 
 @rule("Transpose")
