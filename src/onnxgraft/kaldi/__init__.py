@@ -1,5 +1,6 @@
 """Kaldi's networks and Vosk's folders as standard ONNX."""
 
+from onnxgraft.kaldi.conversion import convert
 from onnxgraft.kaldi.stream import Stream
 
-__all__ = ["Stream"]
+__all__ = ["Stream", "convert"]

@@ -78,6 +78,11 @@ class Reader:
     def _cut_short(self, detail: str = "") -> NoReturn:
         self.fail(f"the file is cut short{detail}; download or copy it again")
 
+    def require_more(self) -> None:
+        """A token that is not understood, and the file's last, is what a cut has left."""
+        if not self.peek():
+            self._cut_short()
+
     # Tokens
 
     def _next_token(self) -> re.Match[bytes]:
@@ -105,8 +110,7 @@ class Reader:
         """Reads the next token, which must be one of `tags`."""
         word = self.token()
         if word not in tags:
-            if self.position == len(self.data) and any(tag.startswith(word) for tag in tags):
-                self._cut_short()
+            self.require_more()
             self.fail(f"expected {' or '.join(tags)}, found {quoted(word)}")
         return word
 
@@ -143,6 +147,13 @@ class Reader:
         if self.binary:
             return int(self._raw(self._sized("an integer", {4: "<i4"}))[0])
         return int(self._numbers([self.token().encode()], "<i4")[0])
+
+    def skip_integers(self, count: int) -> None:
+        if self.binary:
+            self._raw("V5", count)
+        else:
+            for _ in range(count):
+                self.token()
 
     def count(self) -> int:
         """An integer that may not be negative."""

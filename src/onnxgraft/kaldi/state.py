@@ -70,7 +70,7 @@ class Description:
 
 
 def _type_name(dtype: DType | None) -> str | None:
-    return dtype and dtype.numpy.name
+    return None if dtype is None else dtype.numpy.name
 
 
 class State:

@@ -1,0 +1,69 @@
+"""Compiling a network into a graph under construction."""
+
+from typing import NamedTuple
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import Value
+from onnxgraft.kaldi.compiler.arrange import project_before_splicing, separate_loops
+from onnxgraft.kaldi.compiler.clocks import Chunk, Clock, Utterance
+from onnxgraft.kaldi.compiler.emit import Emitter
+from onnxgraft.kaldi.compiler.schedule import Schedule
+from onnxgraft.kaldi.options import MIN_CHUNK_SIZE, Options
+from onnxgraft.kaldi.signals import algebra
+from onnxgraft.kaldi.signals.kinds import Affine, Features, IVector, Signal, WindowSum, label, walk
+from onnxgraft.kaldi.signals.network import Network
+from onnxgraft.kaldi.state import State
+from onnxgraft.ops.builder import ModelBuilder
+
+
+class Built(NamedTuple):
+    scores: Value
+    # In a stream: the scores of frame t are out once the frames up to t + delay are in.
+    delay: int = 0
+
+
+def build_network(
+    op: ModelBuilder,
+    network: Network,
+    options: Options,
+    features: Value,
+    ivector: Value | None = None,
+    state: State | None = None,
+) -> Built:
+    """Adds the network behind `features` `[batch, frames, dim]` and `ivector` `[batch, dim]`.
+
+    With `state` it streams: `features` are the next frames, however many, even none. A network can be built once.
+    """
+    output, subsampling, outer_scope = network.output, options.frame_subsampling_factor or 1, op.scope
+    if options.xvector:
+        if state:
+            name = next((x.name for x in walk(output) if isinstance(x, WindowSum)), network.output_name)
+            raise GraftError(f"the layer {name!r} cannot stream: an x-vector is pooled over the whole utterance")
+        output = label(algebra.at(output, 0), network.output_name)
+    output = project_before_splicing(Schedule(separate_loops(output), subsampling, network.padding))
+    whole = Schedule(output, subsampling, network.padding, one_row=options.xvector)
+    op.scope = "time"
+    clock: Clock
+    if state:
+        clock = Chunk(op, whole, Schedule(output, subsampling, network.padding, streaming=True), features, state)
+    else:
+        least = MIN_CHUNK_SIZE if options.min_chunk_size is None else options.min_chunk_size
+        clock = Utterance(op, whole, features, least if options.xvector else 0)
+    emitter = Emitter(clock, ivector, _weight_bits(whole, options))
+    scores = op.Squeeze(emitter.row(), axes=[1]) if options.xvector else clock.trimmed(emitter.rows())
+    op.scope = outer_scope
+    return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0)
+
+
+def _weight_bits(schedule: Schedule, options: Options) -> dict[Signal, int]:
+    """The products to quantise. Not those that read the inputs, whose columns differ too much in size."""
+    if not options.int8:
+        return {}
+    raw: set[Signal] = set()
+    for signal in schedule.signals:
+        if isinstance(signal, Features | IVector) or (
+            not isinstance(signal, Affine) and raw.intersection(signal.operands)
+        ):
+            raw.add(signal)
+    products = (x for x in schedule.signals if isinstance(x, Affine) and x.operands[0] not in raw)
+    return dict.fromkeys(products, 7 if options.reduce_range else 8)

@@ -1,0 +1,81 @@
+"""Telling the kinds of Kaldi file apart, by their content."""
+
+import re
+from typing import TypeAlias
+
+from onnxgraft.errors import GraftError
+from onnxgraft.io.loading import describe_lookalike
+from onnxgraft.kaldi.formats.nnet1 import NNET1, Nnet1
+from onnxgraft.kaldi.formats.nnet2 import Nnet2
+from onnxgraft.kaldi.formats.nnet3 import Nnet3
+from onnxgraft.kaldi.reader import Reader, quoted
+
+Nnet: TypeAlias = Nnet1 | Nnet2 | Nnet3
+
+
+def read_nnet(reader: Reader) -> Nnet:
+    acoustic = reader.accept("<TransitionModel>")
+    if acoustic:
+        _skip_transition_model(reader)
+    if reader.accept("<Nnet3>"):
+        return Nnet3(reader, acoustic=acoustic)
+    enclosed = reader.accept("<Nnet>")
+    if enclosed and (acoustic or reader.peek() == "<NumComponents>"):
+        return Nnet2(reader, acoustic=acoustic)
+    if acoustic:
+        found = reader.peek()
+        if found in ("<DIMENSION>", "<SGMM>"):
+            reader.fail("this is a GMM model, which holds no neural network")
+        reader.fail(
+            f"expected a network after the transition model, found {quoted(found)}"
+            if found
+            else "no network follows the transition model: the file is cut short, or is nnet1's, whose network is final.nnet"
+        )
+    if enclosed or reader.peek().lower() in (f"<{name.lower()}>" for name in NNET1):
+        return Nnet1(reader, enclosed=enclosed)
+    raise GraftError(f"not a Kaldi network: {_describe(reader)}")
+
+
+def _describe(reader: Reader) -> str:
+    head = reader.data[:64]
+    if reader.peek() in ("<DiagGMM>", "<FullGMM>", "<DIMENSION>"):
+        return "it is a GMM model"
+    if re.match(rb"\x08[\x01-\x1f][\x12-\x42]|\s*<\s*ir_version", head):
+        return "it is an ONNX model already"
+    if re.search(rb"(?m)^\s*(input-node|component|input) .*=", reader.data[:4096]):
+        return "it is a config file without weights; give the trained model, such as final.mdl"
+    lookalike = None if reader.binary else describe_lookalike(head)
+    return lookalike or f"it starts with {quoted(reader.peek())}, not <Nnet3>, <Nnet> or <TransitionModel>"
+
+
+def _skip_transition_model(reader: Reader) -> None:
+    reader.subject = "the transition model"
+    reader.expect("<Topology>")
+    if reader.binary:
+        _skip_binary_topology(reader)
+        reader.expect("</Topology>")
+    else:
+        while reader.token() != "</Topology>":
+            pass
+    tag = reader.expect("<Triples>", "<Tuples>")
+    reader.skip_integers(reader.count() * (3 if tag == "<Triples>" else 4))
+    reader.expect(f"</{tag[1:]}")
+    reader.expect("<LogProbs>")
+    reader.vector()
+    reader.expect("</LogProbs>")
+    reader.expect("</TransitionModel>")
+    reader.subject = ""
+
+
+def _skip_binary_topology(reader: Reader) -> None:
+    for _ in ("phones", "the entry of each phone"):
+        reader.integers()
+    entries, classes = reader.integer(), 1
+    if entries == -1:  # the mark of states with a class of their own for self-loops
+        entries, classes = reader.count(), 2
+    for _ in range(entries):
+        for _ in range(reader.count()):
+            reader.skip_integers(classes)
+            for _ in range(reader.count()):
+                reader.integer()
+                reader.real()

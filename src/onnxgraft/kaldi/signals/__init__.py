@@ -1,0 +1,1 @@
+"""What a network computes, whatever its generation: vectors as functions of time."""

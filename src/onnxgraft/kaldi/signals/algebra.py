@@ -1,0 +1,261 @@
+"""Making signals, simplified as they are made.
+
+Scales and offsets float outward through shifts, joins and sums, until a matrix takes them in. So batch
+norm, dropout and the scale of a bypass cost nothing when the model runs.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import Array, Value
+from onnxgraft.kaldi.signals import availability
+from onnxgraft.kaldi.signals.availability import ALWAYS, Availability
+from onnxgraft.kaldi.signals.kinds import (
+    Affine,
+    Append,
+    At,
+    Columns,
+    Constant,
+    Map,
+    Round,
+    Scaled,
+    Select,
+    Shift,
+    Signal,
+    WindowSum,
+    checked_dim,
+)
+from onnxgraft.ops import Builder
+
+# A gain beyond this, or below its inverse, could take weights out of float32's range.
+_MOST_GAIN = 1e12
+_MOST_PARTS = 256
+
+
+def same_dim(*signals: Signal) -> int:
+    if len(dims := dict.fromkeys(signal.dim for signal in signals)) > 1:
+        raise GraftError(f"the dimensions {' and '.join(map(str, dims))} should be equal")
+    return signals[0].dim
+
+
+def share(x: Signal) -> None:
+    """Notes that `x` has several readers."""
+    x.shared = _unscaled(x)[0].shared = True
+
+
+# Functions of one frame
+
+
+def constant(values: npt.ArrayLike) -> Signal:
+    vector = np.asarray(values, np.float64)
+    return Constant(len(vector), (), vector)
+
+
+def mapped(dim: int, build: Callable[..., Value], *operands: Signal) -> Signal:
+    return Map(dim, operands, build)
+
+
+def apply(operator: str, *operands: Signal | float) -> Signal:
+    """An ONNX operator that keeps the shape. Numbers follow the signals."""
+    signals = tuple(x for x in operands if isinstance(x, Signal))
+    numbers = operands[len(signals) :]
+
+    def build(op: Builder, *values: Value) -> Value:
+        return op.node(operator, *values, *numbers).output
+
+    return Map(max(x.dim for x in signals), signals, build, operator)
+
+
+def _unscaled(x: Signal) -> tuple[Signal, Array, Array]:
+    return (x.operands[0], x.scale, x.offset) if isinstance(x, Scaled) else (x, np.ones(x.dim), np.zeros(x.dim))
+
+
+def _rescaled(x: Signal, scale: Array, offset: Array) -> Signal:
+    return x if (scale == 1).all() and not offset.any() else Scaled(x.dim, (x,), scale, offset)
+
+
+def _tiled(vector: npt.ArrayLike, dim: int) -> Array:
+    flat = np.asarray(vector, np.float64).reshape(-1)
+    if not flat.size or dim % flat.size:
+        raise GraftError(f"a vector of {flat.size} numbers does not fit the dimension {dim}")
+    return np.tile(flat, dim // flat.size)
+
+
+def _absorbed(x: Signal, gain: Array, offset: Array | None = None) -> Signal | None:
+    """`x * gain + offset` for free, by changing the matrix that makes `x`."""
+    if x.shared or not ((abs(gain) < _MOST_GAIN) & (abs(gain) > 1 / _MOST_GAIN)).all():
+        return None
+    match x:
+        case Affine():
+            both = np.stack([gain, np.zeros(x.dim) if offset is None else offset]).reshape(2, x.blocks, -1)
+            if (both == both[:, :1]).all():
+                gain, offset = both[:, 0]
+                weights = x.weights if (gain == 1).all() else x.weights * gain.astype(np.float32)[:, None]
+                return dataclasses.replace(x, weights=weights, bias=x.bias * gain + offset)
+        case Map(operator="Relu", operands=[Affine() as inner]) if offset is None and (gain > 0).all():
+            if changed := _absorbed(inner, gain):
+                return dataclasses.replace(x, operands=(changed,))
+    return None
+
+
+def scaled(x: Signal, scale: npt.ArrayLike = 1.0, offset: npt.ArrayLike = 0.0) -> Signal:
+    """`x * scale + offset`. Shorter vectors are repeated."""
+    core, old_scale, old_offset = _unscaled(x)
+    gain = _tiled(scale, x.dim)
+    gain, shift = old_scale * gain, old_offset * gain + _tiled(offset, x.dim)
+    if isinstance(core, Constant):
+        return constant(core.values * gain + shift)
+    if whole := _absorbed(core, gain, shift):
+        return whole
+    if (gain != 1).any() and (gained := _absorbed(core, gain)):
+        return _rescaled(gained, np.ones(x.dim), shift)
+    return _rescaled(core, gain, shift)
+
+
+def add(*terms: Signal) -> Signal:
+    same_dim(*terms)
+    return functools.reduce(_add_two, terms)
+
+
+def _add_two(a: Signal, b: Signal) -> Signal:
+    (x, x_scale, x_offset), (y, y_scale, y_offset) = _unscaled(a), _unscaled(b)
+    offset = x_offset + y_offset
+    for one, other in (a, b), (b, a):
+        if isinstance(other, Constant):
+            return scaled(one, offset=other.values)
+    # Bring both to one scale, which then stays outside the sum.
+    if (x_scale == y_scale).all():
+        return _rescaled(apply("Add", x, y), x_scale, offset)
+    if matched := _absorbed(y, y_scale / x_scale):
+        return _rescaled(apply("Add", x, matched), x_scale, offset)
+    if matched := _absorbed(x, x_scale / y_scale):
+        return _rescaled(apply("Add", matched, y), y_scale, offset)
+    zeros = np.zeros(a.dim)
+    return scaled(apply("Add", _rescaled(x, x_scale, zeros), _rescaled(y, y_scale, zeros)), offset=offset)
+
+
+def multiply(*factors: Signal) -> Signal:
+    """A factor of one column applies to all."""
+
+    def two(a: Signal, b: Signal) -> Signal:
+        return scaled(a, b.values) if isinstance(b, Constant) else apply("Mul", a, b)
+
+    return functools.reduce(two, factors)
+
+
+def affine(x: Signal, weights: Array, bias: Array | None = None, blocks: int = 1) -> Signal:
+    """`weights @ x + bias`, for each of the blocks of `x`."""
+    height, width = weights.shape
+    bias = np.zeros(height) if bias is None else bias.astype(np.float64)
+    if width * blocks != x.dim or len(bias) != height:
+        raise GraftError(f"{height} x {width} weights do not fit {x.dim // blocks} inputs and {len(bias)} biases")
+    weights = weights.astype(np.float32, copy=False)
+    if blocks == 1 and isinstance(x, Scaled):
+        bias = bias + np.einsum("oi,i->o", weights, x.offset)
+        weights, x = (weights if (x.scale == 1).all() else weights * x.scale.astype(np.float32)), x.operands[0]
+    # One product can do for two, as for the fixed transform in front of the first layer.
+    match x:
+        case Affine(shared=False, blocks=1) if (
+            blocks == 1 and height * x.operands[0].dim <= weights.size + x.weights.size
+        ):
+            return Affine(height, x.operands, weights @ x.weights, bias + np.einsum("oi,i->o", weights, x.bias))
+    return Affine(height * blocks, (x,), weights, bias)
+
+
+# Columns
+
+
+def parts_of(x: Signal) -> Sequence[Signal]:
+    return x.operands if isinstance(x, Append) and len(x.operands) <= _MOST_PARTS else [x]
+
+
+def append(signals: Iterable[Signal]) -> Signal:
+    given = list(signals)
+    if len(given) == 1:
+        return given[0]
+    dim = checked_dim(sum(x.dim for x in given))
+    cores, scales, offsets = zip(*map(_unscaled, given), strict=True)
+    joined = Append(dim, tuple(part for core in cores for part in parts_of(core)))
+    return _rescaled(joined, np.concatenate(scales), np.concatenate(offsets))
+
+
+def columns(x: Signal, start: int, dim: int) -> Signal:
+    end = start + dim
+    if not 0 <= start < end <= x.dim:
+        raise GraftError(f"the columns {start} to {end} are not among the {x.dim} of the input")
+    match x:
+        case _ if dim == x.dim:
+            return x
+        case Constant():
+            return constant(x.values[start:end])
+        case Scaled():
+            return scaled(columns(x.operands[0], start, dim), x.scale[start:end], x.offset[start:end])
+        case Columns():
+            return Columns(dim, x.operands, x.start + start)
+        case Append() if len(parts := parts_of(x)) > 1:
+            edges = itertools.accumulate((part.dim for part in parts), initial=0)
+            spans = ((p, max(start - e, 0), min(end - e, p.dim)) for p, e in zip(parts, edges, strict=False))
+            return append(columns(part, low, high - low) for part, low, high in spans if low < high)
+    return Columns(dim, (x,), start)
+
+
+def split(x: Signal, dims: Sequence[int]) -> list[Signal]:
+    if sum(dims) != x.dim:
+        raise GraftError(f"parts of {sum(dims)} columns in all do not fit the dimension {x.dim}")
+    return [columns(x, end - dim, dim) for dim, end in zip(dims, itertools.accumulate(dims), strict=True)]
+
+
+# Time
+
+
+def _retimed(x: Signal, move: Callable[[Signal], Signal]) -> Signal:
+    core, scale, offset = _unscaled(x)
+    return _rescaled(append(part if part.timeless else move(part) for part in parts_of(core)), scale, offset)
+
+
+def shift(x: Signal, offset: int) -> Signal:
+    def move(part: Signal) -> Signal:
+        source, total = (part.operands[0], part.offset + offset) if isinstance(part, Shift) else (part, offset)
+        return Shift(part.dim, (source,), total) if total else source
+
+    return _retimed(x, move) if offset else x
+
+
+def splice(x: Signal, offsets: Iterable[int]) -> Signal:
+    return append(shift(x, int(offset)) for offset in offsets)
+
+
+def rounded(x: Signal, period: int) -> Signal:
+    return _retimed(x, lambda part: Round(part.dim, (part,), period)) if period > 1 else x
+
+
+def at(x: Signal, time: int) -> Signal:
+    return _retimed(x, lambda part: At(part.dim, (part,), time))
+
+
+def select(when: Availability, x: Signal, otherwise: Signal | None = None) -> Signal:
+    operands = (x,) if otherwise is None else (x, otherwise)
+    dim = same_dim(*operands)
+    return x if when is ALWAYS else Select(dim, operands, when)
+
+
+def switch(choices: Sequence[Signal]) -> Signal:
+    """Each in turn, the first at time 0."""
+    result = choices[-1]
+    for index, choice in enumerate(choices[:-1]):
+        result = select(availability.phase(len(choices), index), choice, result)
+    return result
+
+
+def window_sum(when: Availability, x: Signal, offsets: range) -> Signal:
+    """The sum over the offsets at which `x` is available. Where there are none, anything."""
+    if len(offsets) == 1:
+        return shift(x, offsets[0])
+    parts = split(x, [part.dim for part in parts_of(_unscaled(x)[0])])
+    return append(WindowSum(part.dim, (part,), when, offsets) for part in parts)
