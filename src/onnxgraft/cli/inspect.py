@@ -1,28 +1,36 @@
 """`onnxgraft inspect`."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from onnxgraft.cli import console, options, summary
 from onnxgraft.ir import Tensor, Value
 from onnxgraft.ir.declared import written
+from onnxgraft.kaldi.describe import describe_nnet
+from onnxgraft.kaldi.formats.files import is_kaldi_file
 from onnxgraft.model import Model
 
 _LARGEST = 5
 _MOST_CHARACTERS = 100
 
 
-def command(model: options.ModelPath, as_json: options.Json = False) -> None:
-    """Describe a model: its interface, operators and largest weights. No weights are read.
+def command(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or a Kaldi file.", show_default=False)],
+    as_json: options.Json = False,
+) -> None:
+    """Describe an ONNX model without reading its weights, or a Kaldi network.
 
     Example: onnxgraft inspect model.onnx
     """
-    facts = _describe(model, options.open_model(model))
-    if as_json:
-        console.result_json(facts)
+    if is_kaldi_file(model):
+        facts, show = describe_nnet(model), _print_kaldi
     else:
-        _print(facts)
+        facts, show = _describe(model, options.open_model(model)), _print
+    (console.result_json if as_json else show)(facts)
 
 
 def _describe_value(value: Value) -> dict[str, Any]:
@@ -77,7 +85,6 @@ def _print(facts: dict[str, Any]) -> None:
         "Nodes": facts["nodes"],
         "Parameters": facts["parameters"],
     }
-    console.table(head.items(), "<<")
     sections: dict[str, tuple[list[Any], str]] = {
         "Inputs": ([(item["name"], _typed(item)) for item in facts["inputs"]], "<<"),
         "Outputs": ([(item["name"], _typed(item)) for item in facts["outputs"]], "<<"),
@@ -92,6 +99,31 @@ def _print(facts: dict[str, Any]) -> None:
             "<<>",
         ),
     }
+    _print_tables(head, sections)
+
+
+def _print_kaldi(facts: dict[str, Any]) -> None:
+    head = {
+        "Size": console.in_bytes(facts["bytes"]),
+        "Kind": f"Kaldi {facts['generation']}, {'with a transition model' if facts['transition_model'] else 'raw'}",
+        "Encoding": facts["encoding"],
+        "Priors": facts["priors"] or "none",
+        "Parameters": facts["parameters"],
+    }
+    outputs = [
+        (o["name"], o.get("error") or f"{o['dim']}, context {o['left_context']} left and {o['right_context']} right")
+        for o in facts["outputs"]
+    ]
+    sections = {
+        "Inputs": ([(item["name"], str(item["dim"])) for item in facts["inputs"]], "<<"),
+        "Outputs": (outputs, "<<"),
+        "Components": (list(facts["components"].items()), "<>"),
+    }
+    _print_tables(head, sections)
+
+
+def _print_tables(head: dict[str, Any], sections: Mapping[str, tuple[Sequence[Any], str]]) -> None:
+    console.table(head.items(), "<<")
     for title, (rows, align) in sections.items():
         if rows:
             console.result(f"\n{title}")

@@ -38,13 +38,12 @@ def separate_loops(output: Signal) -> Signal:
         ranks = [0 if x.timeless else 2 if loops.get(x, -1) == loops.get(signal) else 1 for x in parts]
         if len(set(ranks)) == 1:
             return None
-        column_ranks, total = np.repeat(ranks, [part.dim for part in parts]), None
+        column_ranks = np.repeat(ranks, [part.dim for part in parts])
+        terms: list[Signal] = []
         for rank in sorted(set(ranks)):
             x = algebra.append(part for part, own in zip(parts, ranks, strict=True) if own == rank)
-            bias = signal.bias * (total is None)
-            term = Affine(signal.dim, (x,), signal.weights[:, column_ranks == rank], bias)
-            total = algebra.apply("Add", total, term) if total else term
-        return total
+            terms.append(Affine(signal.dim, (x,), signal.weights[:, column_ranks == rank], signal.bias * (not terms)))
+        return algebra.add(*terms)
 
     return _replaced(output, rewrite)
 

@@ -1,6 +1,7 @@
 """Telling the kinds of Kaldi file apart, by their content."""
 
 import re
+from pathlib import Path
 from typing import TypeAlias
 
 from onnxgraft.errors import GraftError
@@ -11,6 +12,16 @@ from onnxgraft.kaldi.formats.nnet3 import Nnet3
 from onnxgraft.kaldi.reader import Reader, quoted
 
 Nnet: TypeAlias = Nnet1 | Nnet2 | Nnet3
+
+
+def is_kaldi_file(path: Path) -> bool:
+    """By its first bytes; a gzipped file may be one."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(256)
+    tags = "|".join(["Nnet3?", "TransitionModel", *NNET1]).encode()
+    return bool(re.match(rb"(?i)\0B|\x1f\x8b|(\xef\xbb\xbf)?\s*<(%s)>" % tags, head))
 
 
 def read_nnet(reader: Reader) -> Nnet:
@@ -26,11 +37,9 @@ def read_nnet(reader: Reader) -> Nnet:
         found = reader.peek()
         if found in ("<DIMENSION>", "<SGMM>"):
             reader.fail("this is a GMM model, which holds no neural network")
-        reader.fail(
-            f"expected a network after the transition model, found {quoted(found)}"
-            if found
-            else "no network follows the transition model: the file is cut short, or is nnet1's, whose network is final.nnet"
-        )
+        if not found:
+            reader.fail("no network follows the transition model: the file is cut short, or goes with an nnet1 .nnet")
+        reader.fail(f"expected a network after the transition model, found {quoted(found)}")
     if enclosed or reader.peek().lower() in (f"<{name.lower()}>" for name in NNET1):
         return Nnet1(reader, enclosed=enclosed)
     raise GraftError(f"not a Kaldi network: {_describe(reader)}")

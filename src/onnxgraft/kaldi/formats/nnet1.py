@@ -229,6 +229,9 @@ class Nnet1:
             raise GraftError("the network has no components")
         return int(next(iter(self.components.values())).InputDim)
 
+    def inputs(self) -> dict[str, int]:
+        return {"input": self.input_dim}
+
     def compute(self, x: Signal, *, drop_last: bool = False) -> Signal:
         for name, part in list(self.components.items())[: len(self.components) - drop_last]:
             if x.dim != part.InputDim:
@@ -270,4 +273,5 @@ def _log_priors(path: Path, dim: int) -> Array:
             raise GraftError("it counts no frames")
     shares = counts / counts.sum()
     # A huge prior keeps the decoder away from classes that were never seen.
-    return np.where(shares < _RAREST_CLASS, np.sqrt(np.finfo(np.float32).max), np.log(shares + SMALLEST_PROBABILITY))
+    huge = np.sqrt(np.finfo(np.float32).max)
+    return np.asarray(np.where(shares < _RAREST_CLASS, huge, np.log(shares + SMALLEST_PROBABILITY)))

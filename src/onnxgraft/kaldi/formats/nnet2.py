@@ -23,7 +23,7 @@ from onnxgraft.kaldi.signals.blocks import (
     reduced,
     take,
 )
-from onnxgraft.kaldi.signals.kinds import Features, Signal, label
+from onnxgraft.kaldi.signals.kinds import Features, Signal, checked_dim, label
 from onnxgraft.kaldi.signals.network import Network, spliced_context
 
 NNET2 = Generation("nnet2", "Component")
@@ -202,11 +202,15 @@ class Nnet2:
         if not count:
             reader.fail("the network has no components")
 
-    def network(self, options: Options) -> Network:
+    def inputs(self) -> dict[str, int]:
         first = next(iter(self.components.values()))
         width = first.width or 0
         with first.blamed():
-            x: Signal = Features(width, (), name="input")
+            return {"input": checked_dim(width)}
+
+    def network(self, options: Options) -> Network:
+        width = self.inputs()["input"]
+        x: Signal = Features(width, (), name="input")
         for name, part in self.components.items():
             x = label(part.compute(x), name)
         if options.divide_by_priors:

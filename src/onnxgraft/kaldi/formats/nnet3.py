@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.formats import descriptors
+from onnxgraft.kaldi.formats import descriptors, nnet3_layers  # noqa: F401 (declares components)
 from onnxgraft.kaldi.formats.components import Component, Statistics
 from onnxgraft.kaldi.formats.descriptors import Descriptor, Source, Timed
 from onnxgraft.kaldi.formats.nnet3_components import NNET3
@@ -112,9 +112,12 @@ class Nnet3:
     def outputs(self) -> list[str]:
         return [name for name, node in self.nodes.items() if node.kind == "output-node"]
 
-    def input_dim(self, name: str) -> int | None:
-        if name not in self.nodes or self.nodes[name].kind != "input-node":
-            return None
+    def inputs(self) -> dict[str, int]:
+        return {name: self.declared_dim(name) for name, node in self.nodes.items() if node.kind == "input-node"}
+
+    def declared_dim(self, name: str) -> int:
+        if self.nodes[name].kind == "output-node":
+            self.refuse(name, "an output-node cannot be read by another")
         try:
             return checked_dim(self.nodes[name].number("dim"))
         except GraftError as error:
@@ -133,7 +136,7 @@ class Nnet3:
                 or f"; its outputs are {', '.join(map(quoted, self.outputs())) or 'none'}"
             )
             raise GraftError(f"--output-node: the network has no node {name!r}{hint}")
-        if (input_dim := self.input_dim("input")) is None:
+        if "input" not in (inputs := self.inputs()):
             raise GraftError("the network has no input-node named 'input'")
         output, when = _Wiring(self).evaluate(Source(name))
         context = availability.context(when)
@@ -144,8 +147,8 @@ class Nnet3:
             generation=self.generation,
             output=output,
             output_name=name,
-            input_dim=input_dim,
-            ivector_dim=self.input_dim("ivector"),
+            input_dim=inputs["input"],
+            ivector_dim=inputs.get("ivector"),
             context=context,
             padding=(0, 0) if options.xvector else context,
             modulus=availability.common_period(periods),
@@ -229,9 +232,7 @@ class _Wiring:
         """Of a node that is not evaluated yet."""
         if component := self._component(name):
             return component.compute(Features(component.width or 1, ()), FEATURES).dim
-        if "dim" not in self._net.nodes[name].settings:
-            raise GraftError(f"the output-node {quoted(name)} cannot be read")
-        return self._net.nodes[name].number("dim")
+        return self._net.declared_dim(name)
 
     def _node(self, key: Source) -> Timed:
         node, component = self._net.nodes[key.name], self._component(key.name)
@@ -259,4 +260,4 @@ class _Wiring:
         if key.name not in ("input", "ivector"):
             self._net.refuse(key.name, "Kaldi's programs feed only the inputs 'input' and 'ivector'")
         kind, when = (Features, FEATURES) if key.name == "input" else (IVector, IVECTOR)
-        return Timed(kind(self._net.input_dim(key.name) or 0, ()), NEVER if key.x else when)
+        return Timed(kind(self._net.declared_dim(key.name), ()), NEVER if key.x else when)

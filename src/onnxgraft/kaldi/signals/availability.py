@@ -128,13 +128,13 @@ class Timeline:
         raise GraftError("a Failover waits on its own past without end; Kaldi cannot compute that either")
 
     def pick(self, needs: Array, times: Array) -> Array:
-        return needs.take((times - self.times[0]).astype(np.intp), mode="clip")
+        return np.asarray(needs.take((times - self.times[0]).astype(np.intp), mode="clip"))
 
     def table(self, item: Availability) -> tuple[Array, Array, Array]:
         """Times and their needs, with one period in each row; and each phase's step beyond the last row."""
         times = np.arange(-self._edge, self._edge).reshape(-1, self.period)
         needs = self.pick(self._needs[item], times).astype(np.float64)
-        return times, needs, self.period * (needs[-1] > needs[-2])
+        return times, needs, np.where(needs[-1] > needs[-2], self.period, 0)
 
     def needs(self, item: Availability, times: Array) -> Array:
         known, needs, steps = self.table(item)

@@ -70,7 +70,7 @@ def layout(*shape: int) -> Array:
 
 def windows(grid: Array, sizes: Sequence[int], steps: Sequence[int]) -> Array:
     """The windows along the first axes of a `layout`: `[*positions, *other axes, *sizes]`."""
-    every = np.lib.stride_tricks.sliding_window_view(grid, tuple(sizes), axis=tuple(range(len(sizes))))  # type: ignore[call-overload]
+    every = np.lib.stride_tricks.sliding_window_view(grid, tuple(sizes), axis=tuple(range(len(sizes))))
     return np.asarray(every[tuple(slice(None, None, step) for step in steps)])
 
 
