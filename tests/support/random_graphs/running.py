@@ -1,0 +1,51 @@
+"""ONNX Runtime as the judge of random graphs, and where it cannot be one."""
+
+import numpy as np
+import onnxruntime as ort
+
+ort.set_default_logger_severity(4)
+_OPTIONS = ort.SessionOptions()
+_OPTIONS.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+_OPTIONS.intra_op_num_threads = 1
+_OPTIONS.log_severity_level = 4
+# Its planner reuses buffers between values whose dimensions have equal names, which we feed unequal sizes.
+_OPTIONS.enable_mem_reuse = _OPTIONS.enable_mem_pattern = _OPTIONS.enable_cpu_mem_arena = False
+
+
+def load(model, required=False):
+    try:
+        return ort.InferenceSession(model.SerializeToString(), _OPTIONS, ["CPUExecutionProvider"], enable_fallback=0)
+    except Exception:
+        if required:
+            raise
+        return None
+
+
+def run_or_none(session, feed):
+    try:
+        return session.run(None, feed)
+    except Exception:
+        return None
+
+
+def _has_nan(node, x, *_):
+    return x.dtype.kind == "f" and np.isnan(x).any()
+
+
+def _divides_by_zero(node, a, b):
+    return b.dtype.kind in "iu" and not b.all()
+
+
+# Faults of ONNX Runtime 1.32: the operators, the inputs that show it, and what happens. The generator avoids them.
+RUNTIME_FAULTS = [
+    ("ReduceMax ReduceMin ArgMax ArgMin TopK MaxPool GlobalMaxPool Hardmax Unique", _has_nan, "NaN wins by position"),
+    ("Div Mod", _divides_by_zero, "the process may die"),
+]
+_FAULTS_BY_OPERATOR = {}
+for ops, shows, _ in RUNTIME_FAULTS:
+    for op in ops.split():
+        _FAULTS_BY_OPERATOR.setdefault(op, []).append(shows)
+
+
+def meets_runtime_fault(node, inputs):
+    return any(shows(node, *inputs) for shows in _FAULTS_BY_OPERATOR.get(node.op_type, ()))
