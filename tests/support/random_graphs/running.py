@@ -32,6 +32,10 @@ def _has_nan(node, x, *_):
     return x.dtype.kind == "f" and np.isnan(x).any()
 
 
+def _is_empty(node, x, *_):
+    return x.size == 0
+
+
 def _divides_by_zero(node, a, b):
     return b.dtype.kind in "iu" and not b.all()
 
@@ -40,6 +44,7 @@ def _divides_by_zero(node, a, b):
 RUNTIME_FAULTS = [
     ("ReduceMax ReduceMin ArgMax ArgMin TopK MaxPool GlobalMaxPool Hardmax Unique", _has_nan, "NaN wins by position"),
     ("Div Mod", _divides_by_zero, "the process may die"),
+    ("Det Einsum EyeLike Trilu", _is_empty, "the process may die"),
 ]
 _FAULTS_BY_OPERATOR = {}
 for ops, shows, _ in RUNTIME_FAULTS:

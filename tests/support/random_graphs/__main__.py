@@ -1,0 +1,43 @@
+"""Checks every property on many graphs: `python -m tests.support.random_graphs FIRST_SEED COUNT`."""
+
+import argparse
+import multiprocessing
+
+from tests.support.random_graphs import random_case
+from tests.support.random_graphs.properties import PROPERTIES, fold_constants
+from tests.support.random_graphs.rare import RARE
+
+
+def _check(seed, end, folding, failures):
+    while seed.value < end:
+        case = random_case(seed.value, 2, RARE, constant=True) if folding else random_case(seed.value)
+        for check in [fold_constants] if folding else PROPERTIES:
+            try:
+                check(case)
+            except Exception as error:
+                failures.value += 1
+                print(f"{seed.value} {check.__name__}: {' '.join(repr(error).split())[:200]}", flush=True)
+        seed.value += 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--folding", action="store_true", help="fold the rarer operators on constants")
+    options = parser.parse_args()
+    seed, failures = multiprocessing.Value("q", options.first), multiprocessing.Value("q", 0)
+    end = options.first + options.count
+    while seed.value < end:  # in a child, because ONNX Runtime can take the process down
+        child = multiprocessing.Process(target=_check, args=(seed, end, options.folding, failures))
+        child.start()
+        child.join()
+        if child.exitcode:
+            print(f"{seed.value} ended the process with status {child.exitcode}", flush=True)
+            seed.value, failures.value = seed.value + 1, failures.value + 1
+    print(f"{options.count} graphs, {failures.value} failures")
+    return int(failures.value > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
