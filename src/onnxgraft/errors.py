@@ -1,7 +1,8 @@
 """What we raise and warn with."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class GraftError(Exception):
@@ -16,3 +17,12 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     closest = difflib.get_close_matches(word, list(choices), n=3, cutoff=0.4)
     return f"; did you mean {', '.join(map(repr, closest))}?" if closest else ""
+
+
+@contextlib.contextmanager
+def about(path: object) -> Iterator[None]:
+    """Names the file in the errors of a job, which sees only the model."""
+    try:
+        yield
+    except GraftError as error:
+        raise GraftError(f"{path}: {error}") from None

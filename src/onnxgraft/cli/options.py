@@ -1,8 +1,7 @@
 """Options and steps that several commands share."""
 
-import contextlib
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 
 from onnxgraft.cli import console
 from onnxgraft.errors import GraftError
+from onnxgraft.errors import about as about
 from onnxgraft.ir import Array
 from onnxgraft.model import Model, load
 
@@ -55,12 +55,3 @@ def write_model(model: Model, path: Path, *, external_data: bool | None = None, 
     """Returns the bytes written, with external weights."""
     with console.working(f"Writing {path}", quiet=quiet):
         return sum(file.stat().st_size for file in model._save(path, external_data))
-
-
-@contextlib.contextmanager
-def about(path: object) -> Iterator[None]:
-    """Names the file in the errors of a job, which sees only the model."""
-    try:
-        yield
-    except GraftError as error:
-        raise GraftError(f"{path}: {error}") from None
