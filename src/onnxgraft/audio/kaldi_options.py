@@ -16,7 +16,7 @@ from onnxgraft.ir import Array
 
 # Those of every Kaldi program.
 COMMON = "config help print_args verbose".split()
-_WITHOUT_EFFECT = (
+WITHOUT_EFFECT = (
     COMMON
     + (
         "allow_downsample allow_upsample channel debug_mel dither max_feature_vectors min_duration output_format "
@@ -50,7 +50,7 @@ class FeatureOptions:
 
     @classmethod
     def of(cls, settings: Iterable[conf.Setting]) -> Self:
-        return cls(**conf.arguments_for(cls, settings, _WITHOUT_EFFECT))
+        return cls(**conf.arguments_for(cls, settings, WITHOUT_EFFECT))
 
     def __post_init__(self) -> None:
         if not 1 <= self.sample_frequency <= MAX_SAMPLE_RATE:

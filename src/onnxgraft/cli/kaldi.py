@@ -96,7 +96,8 @@ def command(
         int8=int8,
         reduce_range=reduce_range,
     )
-    for source in (model, feature_transform, class_frame_counts):
+    parts = (file for file in (*model.glob("*"), *model.glob("*/*")) if not file.suffix.startswith(".onnx"))
+    for source in (model, feature_transform, class_frame_counts, *parts):
         if source and source.exists() and output.exists() and output.samefile(source):
             raise GraftError(
                 f"{output}: this would replace a Kaldi file, which cannot be got back; name another output"

@@ -12,8 +12,10 @@ from onnxgraft.cli.running import tables
 from onnxgraft.cli.running.arrays import Ivectors, read_npy, read_npz
 from onnxgraft.cli.running.results import Result, Write, writing
 from onnxgraft.cli.running.runner import Runner
+from onnxgraft.cli.running.streaming import StreamRunner
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
+from onnxgraft.kaldi.state import METADATA_KEY
 
 _PROGRESS_SECONDS = 2
 
@@ -54,7 +56,7 @@ def command(
     with writing(output, many=bool(table)) as write:
         loaded = options.open_model(model, quiet=quiet)
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
-            runner = Runner(loaded, sample_rate)
+            runner = (StreamRunner if METADATA_KEY in loaded.metadata else Runner)(loaded, sample_rate)
             runner.require_inputs(by_name=not table and _suffix(source) == ".npz", has_ivectors=bool(ivectors))
         vectors, failed = Ivectors(ivectors, allow_pipes), 0
         if table:

@@ -86,7 +86,9 @@ def convert(
 
 
 def convert_path(path: Path, options: Options) -> Model:
-    return network_model(path, options)
+    from onnxgraft.kaldi.vosk import convert_folder  # which builds on this module
+
+    return convert_folder(path, options) if path.is_dir() else network_model(path, options)
 
 
 @contextlib.contextmanager

@@ -27,7 +27,10 @@ class Runner:
         if sample_rate:
             self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
         self.inputs = required_inputs(model)
-        self._session = Session(model, optimized=True)
+        self._load()
+
+    def _load(self) -> None:
+        self._session = Session(self.model, optimized=True)
 
     @property
     def takes_ivector(self) -> bool:
@@ -62,7 +65,7 @@ class Runner:
     def array(self, array: Array, ivector: Array | None) -> Result:
         """`array` may have the batch axis."""
         first = self.inputs[0]
-        if first.shape is not None and array.ndim < first.rank:
+        if first.shape is not None and 0 < array.ndim < first.rank:
             return self.utterance(array, ivector)
         return self.batch({first.name: array}, ivector)
 
@@ -72,16 +75,19 @@ class Runner:
             feed[IVECTOR] = _with_batch(ivector, self.model.graph.value(IVECTOR))
         for value in self.inputs:
             if value.name in feed:
-                _require_fit(feed[value.name], value)
+                require_fit(feed[value.name], value)
         if self._takes_waveform and (waveform := feed.get(self.inputs[0].name)) is not None and waveform.ndim:
             self._require_sound(waveform.dtype, waveform.shape[-1])
+        return Result(self._compute(feed), single=False)
+
+    def _compute(self, feed: dict[str, Array]) -> dict[str, Blocks]:
         outputs = self._session.run(checked_feed(self.model, feed))
         tensors = {name: Blocks.of(data) for name, data in outputs.items() if isinstance(data, np.ndarray)}
         if not tensors:
             raise GraftError("no output of the model is a tensor")
         for name in outputs.keys() - tensors.keys():
             warnings.warn(f"the output {name!r} is no tensor, and is left out", GraftWarning, stacklevel=1)
-        return Result(tensors, single=False)
+        return tensors
 
     @property
     def _takes_waveform(self) -> bool:
@@ -92,7 +98,7 @@ class Runner:
         return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
 
     def _run_pieces(self, pieces: Iterable[Array], ivector: Array | None) -> Result:
-        first, whole = self.inputs[0], np.concatenate([np.atleast_1d(piece) for piece in pieces])
+        first, whole = self.inputs[0], np.concatenate(list(pieces))
         batched = _with_batch(whole, first, any_axes=self._takes_waveform)
         return self.batch({first.name: batched}, ivector)._replace(single=batched.ndim > whole.ndim)
 
@@ -113,7 +119,7 @@ def _with_batch(array: Array, value: Value, *, any_axes: bool = False) -> Array:
     return array[(None,) * missing] if missing == 1 or (any_axes and missing > 0) else array
 
 
-def _require_fit(array: Array, value: Value) -> None:
+def require_fit(array: Array, value: Value) -> None:
     if value.shape is None:
         return
     fixed = ((a, b) for a, b in zip(value.shape, array.shape, strict=False) if isinstance(a, int) and a >= 0)

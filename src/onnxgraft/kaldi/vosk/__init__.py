@@ -1,0 +1,16 @@
+"""A whole Vosk folder as one model, from `waveform` to `output`."""
+
+from pathlib import Path
+
+from onnxgraft.jobs.optimize import optimize
+from onnxgraft.kaldi.options import Options
+from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
+from onnxgraft.kaldi.vosk.speaker import speaker_model
+from onnxgraft.kaldi.vosk.speech import speech_model
+from onnxgraft.model import Model
+
+
+def convert_folder(path: Path, options: Options) -> Model:
+    if (path / SPEAKER_NETWORK).exists():
+        return optimize(speaker_model(path, options))
+    return optimize(speech_model(Layout.find(path), options))

@@ -1,0 +1,152 @@
+"""Kaldi's online i-vector estimation as a graph, for whole utterances and for streams.
+
+Each frame adds to the two sides of a linear system, `(quadratic + prior * I) ivector = linear`.
+After frames 0, 10, 20, ... Kaldi moves the i-vector towards the solution by a few conjugate-gradient steps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxgraft.audio.framing import between, size_of, vector
+from onnxgraft.ir import Array, DType, Value
+from onnxgraft.kaldi.vosk.cmvn import Frames
+from onnxgraft.kaldi.vosk.extractor import Extractor, Mixture, Subspace
+from onnxgraft.ops.builder import Builder, ModelBuilder
+
+# Kaldi's defaults, and Vosk's count limit. A folder cannot change them.
+PERIOD = 10
+_SELECTED, _MIN_POSTERIOR, _POSTERIOR_SCALE, _MAX_COUNT, _STEPS = 5, 0.025, 0.1, 100, 15
+# Each solve all but forgets where the last one ended: beyond these, less is left than Kaldi's own rounding.
+_SOLVES = 8
+
+
+class Estimate(NamedTuple):
+    """`[batch, dim, dim]`, `[batch, dim]` and `[batch, dim]`; all zero before the first frame."""
+
+    quadratic: Value
+    linear: Value
+    ivector: Value
+
+
+def estimate_shapes(dim: int) -> dict[str, list[int | str]]:
+    return {"quadratic": ["batch", dim, dim], "linear": ["batch", dim], "ivector": ["batch", dim]}
+
+
+def utterance_ivector(op: ModelBuilder, extractor: Extractor, frames: Frames) -> Value:
+    """The last i-vector of `ivector-extract-online2`."""
+    batch = size_of(op, frames.features, axis=0)
+    shapes = (vector(op, batch, *[extractor.dim] * rank) for rank in (2, 1, 1))
+    zeros = Estimate(*(op.ConstantOfShape(shape) for shape in shapes))
+    return updated(op, extractor, zeros, frames, frames.start, frames_used(op, frames.stop)).ivector
+
+
+def frames_used(op: Builder, ready: Value) -> Value:
+    """How many of so many frames the latest i-vector has seen: 0, 1, 11, 21, ..."""
+    return op.Max(op.Sub(_next_solve(op, ready), PERIOD), 0)
+
+
+def _next_solve(op: Builder, count: Value) -> Value:
+    return op.Add(op.Mul(op.Div(op.Add(count, PERIOD - 1), PERIOD), PERIOD), 1)
+
+
+def updated(
+    op: ModelBuilder, extractor: Extractor, estimate: Estimate, frames: Frames, start: Value, stop: Value
+) -> Estimate:
+    """`estimate` with the frames from `start` to `stop` added. Both are values of `frames_used`."""
+    splice = extractor.splice
+    times = op.Range(op.Sub(start, splice.left_context), op.Add(stop, splice.right_context), 1)
+    times = op.Max(op.Min(times, op.Sub(frames.stop, 1)), op.Min(op.Sub(frames.stop, 1), 0))
+    steps = op.Unsqueeze(op.Range(0, op.Sub(stop, start), 1), axes=[1])
+    neighbours = op.Add(steps, splice.offsets + splice.left_context)
+    weights, bias = _floats(op, extractor.lda_weights), _floats(op, extractor.lda_bias)
+
+    def projected(features: Value) -> Value:
+        spliced = op.Reshape(op.Gather(features, neighbours, axis=1), [0, 0, len(extractor.lda_weights)])
+        return op.Add(op.MatMul(spliced, weights), bias)
+
+    # Normalised features choose the Gaussians, but the raw ones are what the i-vector describes.
+    posteriors = _posteriors(op, extractor.mixture, projected(extractor.cmvn.at(op, frames, times)))
+    points = projected(frames.at(op, times))
+
+    first_stop = op.Max(_next_solve(op, start), op.Sub(stop, PERIOD * (_SOLVES - 1)))
+    stops = op.Range(first_stop, op.Add(stop, 1), PERIOD)
+    body, turn, going = _loop_body(op, "period")
+    begin = body.input("begin", DType.INT64, [])
+    old = Estimate(*(body.input(name, DType.FLOAT, shape) for name, shape in estimate_shapes(extractor.dim).items()))
+    end = body.Gather(stops, turn)
+    period = (between(body, x, body.Sub(begin, start), body.Sub(end, start)) for x in (posteriors, points))
+    quadratic, linear = map(body.Add, old, _statistics(body, extractor.subspace, *period))
+    # Beyond the count limit, the prior grows with the data.
+    prior = body.Max(body.Mul(body.Cast(end, to=DType.FLOAT), _POSTERIOR_SCALE / _MAX_COUNT), 1.0)
+    matrix = body.Add(quadratic, body.Mul(prior, body.EyeLike(body.ConstantOfShape([extractor.dim] * 2))))
+    ivector = _conjugate_gradients(body, matrix, linear, old.ivector, extractor.dim)
+    results = _loop(op, body, size_of(op, stops, axis=0), [start, *estimate], [going, end, quadratic, linear, ivector])
+    return Estimate(*results[1:])
+
+
+def _floats(op: Builder, array: Array) -> Value:
+    return op.constant(array, DType.FLOAT)
+
+
+def _posteriors(op: Builder, mixture: Mixture, points: Value) -> Value:
+    """`[batch, frames, gaussians]`: zero for all but the likeliest few."""
+    terms = op.Concat(points, op.Mul(points, points), axis=2)
+    likelihoods = op.Add(op.MatMul(terms, _floats(op, mixture.weights)), _floats(op, mixture.bias))
+    best, chosen = op.node("TopK", likelihoods, [min(_SELECTED, len(mixture.bias))], outputs=2).outputs
+    # Kaldi prunes twice: against the best, and then against the sum of those that are left.
+    shares = op.ThresholdedRelu(op.Exp(op.Sub(best, between(op, best, 0, 1, axis=2))), alpha=_MIN_POSTERIOR)
+    shares = op.ThresholdedRelu(op.Div(shares, op.ReduceSum(shares, axes=[2])), alpha=_MIN_POSTERIOR)
+    shares = op.Mul(shares, op.Div(_POSTERIOR_SCALE, op.ReduceSum(shares, axes=[2])))
+    return op.ScatterElements(op.ConstantOfShape(op.Shape(likelihoods)), chosen, shares, axis=2)
+
+
+def _statistics(op: Builder, subspace: Subspace, posteriors: Value, points: Value) -> tuple[Value, Value]:
+    """What some frames add to the system. A period meets about 15 Gaussians, and only those are read."""
+    counts = op.ReduceSum(posteriors, axes=[1], keepdims=0)
+    met = op.Squeeze(op.NonZero(op.ReduceSum(counts, axes=[0], keepdims=0)), axes=[0])
+    means, whitening, bases = (op.Gather(_floats(op, array), met) for array in subspace)
+    counts = op.Unsqueeze(op.Gather(counts, met, axis=1), axes=[2])
+    sums = op.MatMul(op.Transpose(op.Gather(posteriors, met, axis=2), perm=[0, 2, 1]), points)
+    deviations = op.MatMul(op.Unsqueeze(op.Sub(sums, op.Mul(counts, means)), axes=[2]), whitening)
+    dim = subspace.bases.shape[2]
+    stacked = op.Reshape(bases, [-1, dim])
+    weighted = op.Reshape(op.Mul(op.Unsqueeze(counts, axes=[3]), bases), [0, -1, dim])
+    return op.MatMul(op.Transpose(stacked, perm=[1, 0]), weighted), op.MatMul(op.Flatten(deviations), stacked)
+
+
+def _conjugate_gradients(op: ModelBuilder, matrix: Value, target: Value, guess: Value, dim: int) -> Value:
+    """ONNX cannot solve a linear system, and an exact solution would be further from Kaldi's."""
+
+    def dot(op: Builder, a: Value, b: Value) -> Value:
+        # Never zero, so that a solved system stays solved.
+        return op.Max(op.ReduceSum(op.Mul(a, b), axes=[2]), 1e-30)
+
+    # In single precision the steps lose their way, and end about twice as far from Kaldi's.
+    matrix, target, guess = (op.Cast(value, to=DType.DOUBLE) for value in (matrix, target, guess))
+    guess = op.Unsqueeze(guess, axes=[1])
+    residual = op.Sub(op.Unsqueeze(target, axes=[1]), op.MatMul(guess, matrix))
+    initial = [guess, residual, residual, dot(op, residual, residual)]
+
+    body, _, going = _loop_body(op, "step")
+    x, residual, direction = (body.input(n, DType.DOUBLE, ["batch", 1, dim]) for n in ("x", "residual", "direction"))
+    error = body.input("error", DType.DOUBLE, ["batch", 1, 1])
+    image = body.MatMul(direction, matrix)
+    stride = body.Div(error, dot(body, direction, image))
+    x, residual = body.Add(x, body.Mul(stride, direction)), body.Sub(residual, body.Mul(stride, image))
+    next_error = dot(body, residual, residual)
+    direction = body.Add(residual, body.Mul(body.Div(next_error, error), direction))
+    solution = _loop(op, body, min(_STEPS, dim + 5), initial, [going, x, residual, direction, next_error])[0]
+    return op.Cast(op.Squeeze(solution, axes=[1]), to=DType.FLOAT)
+
+
+def _loop_body(op: ModelBuilder, name: str) -> tuple[ModelBuilder, Value, Value]:
+    body = op.subgraph(name)
+    return body, body.input(name, DType.INT64, []), body.input(f"{name}_goes_on", DType.BOOL, [])
+
+
+def _loop(op: Builder, body: ModelBuilder, turns: Value | int, initial: list[Value], new: list[Value]) -> list[Value]:
+    """`new` holds the next value of each input of `body` but the first."""
+    for old, value in zip(body.graph.inputs[1:], new, strict=True):
+        body.output(value, f"next_{old.name}", old.dims)
+    return list(op.node("Loop", turns, np.True_, *initial, body=body.graph, outputs=len(initial)).outputs)

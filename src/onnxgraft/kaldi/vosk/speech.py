@@ -1,0 +1,76 @@
+"""A speech model: features, the i-vector and the network, for whole utterances or for streams."""
+
+import dataclasses
+
+import numpy as np
+
+from onnxgraft.audio.interface import waveform_input
+from onnxgraft.audio.kaldi_features import utterance_features
+from onnxgraft.errors import GraftError, about
+from onnxgraft.kaldi.compiler.build import build_network
+from onnxgraft.kaldi.conversion import chunk_frames, network_metadata, network_of, opened_nnet
+from onnxgraft.kaldi.options import Options
+from onnxgraft.kaldi.state import State
+from onnxgraft.kaldi.vosk import live
+from onnxgraft.kaldi.vosk.cmvn import CmvnOptions, Frames, OnlineCmvn
+from onnxgraft.kaldi.vosk.extractor import Extractor, read_extractor
+from onnxgraft.kaldi.vosk.ivector import utterance_ivector
+from onnxgraft.kaldi.vosk.layout import Layout, require_features_fit
+from onnxgraft.model import Model
+from onnxgraft.ops.builder import ModelBuilder
+
+
+def speech_model(layout: Layout, options: Options) -> Model:
+    if options.xvector:
+        raise GraftError(f"{layout.root}: --xvector does not apply to a speech model's folder")
+    front = layout.features()
+    if options.streaming and front.subtract_mean:
+        raise GraftError(f"{layout.conf}: features with --subtract-mean cannot stream: the mean is the utterance's")
+    options = dataclasses.replace(
+        options, frame_subsampling_factor=options.frame_subsampling_factor or layout.subsampling()
+    )
+    with opened_nnet(layout.network) as nnet:
+        network = network_of(nnet, options)
+        require_features_fit(front, network.input_dim)
+    extractor = _extractor(layout, front.dim, network.ivector_dim) if network.ivector_dim else None
+    cmvn = OnlineCmvn.read(layout.cmvn_stats, front.dim, CmvnOptions()) if layout.cmvn_stats.exists() else None
+
+    op = ModelBuilder("vosk")
+    waveform = waveform_input(op)
+    state = State(op) if options.streaming else None
+    op.scope = "features"
+    if state:
+        frames = fresh = live.features(op, state, waveform, front)
+        if reach := live.reach(cmvn, extractor):
+            frames = live.remembered(op, state, fresh, reach, front.dim)
+    else:
+        frames = fresh = Frames.whole(op, utterance_features(op, waveform, front))
+    features = cmvn.at(op, frames, op.Range(fresh.start, fresh.stop, 1)) if cmvn else fresh.features
+
+    op.scope, ivector = "ivector", None
+    if extractor and state:
+        ivector = live.current_ivector(op, state, extractor, frames, fresh.start)
+    elif extractor:
+        ivector = utterance_ivector(op, extractor, frames)
+
+    with about(layout.network), np.errstate(all="ignore"):
+        scores, delay = build_network(op, network, options, features, ivector, state)
+    scores = op.output(scores, network.output_name, ["batch", "output_frames", network.output.dim])
+    metadata = network_metadata(network, options)
+    if state:
+        last_sample = front.framing.span(delay + 1) - front.lead - 1
+        metadata |= state.declare(waveform, scores, chunk_frames(network, options) * front.framing.hop, last_sample)
+    model = op.model()
+    model.metadata = metadata
+    front.sound.record(model)
+    return model
+
+
+def _extractor(layout: Layout, feature_dim: int, ivector_dim: int) -> Extractor:
+    file = layout.extractor / "final.ie"
+    if not file.exists():
+        raise layout.refusal(file, "the network needs this i-vector extractor, which is missing")
+    extractor = read_extractor(layout.extractor, feature_dim)
+    if extractor.dim != ivector_dim:
+        raise GraftError(f"{file}: its i-vectors have {extractor.dim} elements, but the network takes {ivector_dim}")
+    return extractor
