@@ -17,6 +17,7 @@ def test_trap(path):
     assert result.graph.output == model.graph.output
     assert (result.metadata_props, result.doc_string) == (model.metadata_props, model.doc_string)
     assert result.ByteSize() <= spec.get("max_bytes", model.ByteSize() + 4096)
+    assert len(operators(result)) <= spec.get("max_nodes", len(operators(onnxgraft.expand(model))))
     assert all(operators(result).count(op) >= least for op, least in spec.get("keep_ops", {}).items())
     assert onnxgraft.optimize(result) == result
 

@@ -1,5 +1,5 @@
 """`python -m onnxgraft`."""
 
-from onnxgraft.cli import main
+from onnxgraft.cli import run
 
-main()
+run()

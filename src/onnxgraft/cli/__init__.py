@@ -1,5 +1,6 @@
 """The command line: one module per command. Only this layer prints or exits."""
 
+import gc
 import importlib.util
 import sys
 import warnings
@@ -14,6 +15,7 @@ from onnxgraft.errors import GraftError, GraftWarning
 # Each is the function `command` of the module of that name.
 _ALL = "optimize inspect compare merge extract kaldi features run compress expand show".split()
 COMMANDS = tuple(name for name in _ALL if importlib.util.find_spec(f"onnxgraft.cli.{name}"))
+_OBJECTS_BETWEEN_COLLECTIONS = 5_000_000
 
 
 def _print_version(asked: bool) -> None:
@@ -61,6 +63,15 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         _fail("there is not enough memory for this")
+
+
+def run() -> None:
+    """The whole process. Graphs are full of cycles, and searching them for garbage is time lost."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def _fail(message: str) -> None:

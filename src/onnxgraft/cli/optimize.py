@@ -10,9 +10,21 @@ import typer
 from onnxgraft.cli import console, options, summary
 from onnxgraft.jobs.optimize import optimize
 from onnxgraft.jobs.selection import STEPS
+from onnxgraft.model import Model, load
 from onnxgraft.rules import RULES
 
 _MOST_ROWS = 15
+
+
+class _Expendable(Model):
+    """A model that nothing needs afterwards: its first copy is itself, and further ones are loaded anew."""
+
+    def __init__(self, model: Model, path: Path) -> None:
+        vars(self).update(vars(model))
+        self._unused, self._path = [model], path
+
+    def copy(self) -> Model:
+        return self._unused.pop() if self._unused else load(self._path)
 
 
 def _list_rules(asked: bool) -> None:
@@ -64,10 +76,10 @@ def command(
     shapes, sizes = dict(map(_parse_shape, input_shape or ())), dict(map(_parse_dim, options.words(dim)))
     arrays = options.read_feed(feed)
     source = options.open_model(model, quiet=quiet)
-    bytes_before = summary.bytes_on_disk(model, source)
+    before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
         result = optimize(
-            source,
+            _Expendable(source, model),
             opset=opset,
             input_shapes=shapes,
             dims=sizes,
@@ -82,7 +94,7 @@ def command(
         )
     bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)
     checked = check or feed is not None
-    before, after = summary.running_counts(source), summary.running_counts(result)
+    after = summary.running_counts(result)
     if as_json:
         sides = {"before": (before, bytes_before), "after": (after, bytes_after)}
         figures = {k: {"nodes": ops.total(), "bytes": size, "operators": ops} for k, (ops, size) in sides.items()}

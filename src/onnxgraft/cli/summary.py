@@ -21,11 +21,12 @@ def running_counts(model: Model) -> Counter[str]:
     def count(body: Graph) -> Counter[str]:
         if body not in known:
             counts = known[body] = Counter[str]()
-            for node in body.walk():
-                if model.functions and (function := callee(node, model.functions)):
-                    counts.update(count(function))
-                elif node.op_type != "Constant":
-                    counts[f"{node.domain}.{node.op_type}".lstrip(".")] += 1
+            nodes = [node for graph in body.graphs() for node in graph._nodes]
+            calls = {node: callee(node, model.functions) for node in nodes} if model.functions else {}
+            counts.update(node.op.removesuffix("<@>") for node in nodes if not calls.get(node))
+            for function in filter(None, calls.values()):
+                counts.update(count(function))
+            del counts["Constant"]
         return known[body]
 
     return count(model.graph)

@@ -195,7 +195,11 @@ class Graph:
     def _sorted(self) -> dict[Node, None]:
         done: dict[Node, None] = {}
         for start in self._nodes:
-            if start in done:
+            for value in start.reads:
+                if value.producer is not None and value.producer not in done and value.graph is self:
+                    break
+            else:  # the usual case: it is in order
+                done[start] = None
                 continue
             path = {start: iter(start.reads)}
             node = start

@@ -18,6 +18,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 _CHUNK_BYTES = 1 << 20
 _CACHED_BYTES = 1 << 12
+_HEAD_BYTES = 256
 
 
 class Storage(Protocol):
@@ -91,6 +92,8 @@ class Tensor:
             if self.dtype == DType.STRING:
                 words = [word.decode(errors="surrogateescape") for word in source.string_data]
                 return np.array(words, object).reshape(self.shape)
+            if self.dtype.bits >= 8 and (data := source.raw_data):
+                return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
             return numpy_helper.to_array(source)
         except (ValueError, TypeError) as error:
             raise GraftError(f"the data of tensor {source.name!r} is damaged: {error}") from None
@@ -111,8 +114,13 @@ class Tensor:
     def __hash__(self) -> int:
         """Of the first bytes only, so that telling weights apart seldom reads them."""
         if self._hash is None:
-            self._hash = hash((self.dtype, self.shape, next(self._chunks(256), b"")))
+            self._hash = hash((self.dtype, self.shape, self._head()))
         return self._hash
+
+    def _head(self) -> bytes:
+        if self._span is None and self._source is not None and self.dtype.bits >= 8 and (raw := self._source.raw_data):
+            return raw[:_HEAD_BYTES]
+        return next(self._chunks(_HEAD_BYTES), b"")[:_HEAD_BYTES]
 
     def __eq__(self, other: object) -> bool:
         """Equal bit for bit: 0.0 is not -0.0, and NaN is NaN."""

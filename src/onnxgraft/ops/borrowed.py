@@ -1,6 +1,7 @@
 """onnx's own shape inference and reference kernels, for the operators that have none here."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnxgraft.ir.declared import Written, set_type, type_of
 from onnxgraft.ops.registry import Sizes
 
 _SMALL = 1024
+_STAND_IN = 720
 # The reference kernels loop in Python.
 _REFERENCE_ELEMENTS = 1 << 16
 
@@ -30,17 +32,33 @@ def without_sizes(proto: TypeProto) -> TypeProto:
 def infer(node: Node) -> list[Sizes | None]:
     """Sets the types of a node's outputs, and returns their shapes."""
     names: dict[Dim, str] = {}
+    found = _ask(node, lambda dim: dim if isinstance(dim, int) else names.setdefault(dim, f"d{len(names)}"))
+    sizes = {name: dim for dim, name in names.items()}
+    shapes = [_take(value, proto, sizes) for value, proto in zip(node.outputs, found, strict=True)]
+    if not names or not any(isinstance(size, int) for shape in shapes for size in shape or ()):
+        return shapes
+    # Some of onnx's rules read a symbol as 0. A number is believed only if it does not hang on the symbols.
+    try:
+        tried = _ask(node, lambda dim: dim if isinstance(dim, int) else _STAND_IN)
+    except Unknown:
+        return [shape and tuple(size or None for size in shape) for shape in shapes]
+    return [shape and _confirmed(shape, proto) for shape, proto in zip(shapes, tried, strict=True)]
 
-    def write(dim: Dim) -> Written:
-        return dim if isinstance(dim, int) else names.setdefault(dim, f"d{len(names)}")
 
+def _confirmed(shape: Sizes, proto: TypeProto) -> Sizes:
+    pairs = zip(shape, proto.tensor_type.shape.dim, strict=True)
+    return tuple(None if isinstance(size, int) and size != other.dim_value else size for size, other in pairs)
+
+
+def _ask(node: Node, write: Callable[[Dim], Written]) -> list[TypeProto]:
     proto, types = write_alone(node), {}
     data: dict[str, TensorProto] = {}
     for name, value in zip(proto.input, node.inputs, strict=True):
-        if name and (known := type_of(value, write)) is None:
+        if value.omitted:
+            continue
+        if (known := type_of(value, write)) is None:
             raise Unknown(f"the type of {value.name!r} is not known")
-        if name and known is not None:
-            types[name] = known
+        types[name] = known
         if value.const and value.const.size <= _SMALL:
             write_tensor(value.const, data.setdefault(name, TensorProto()))
     assert node.signature
@@ -50,12 +68,11 @@ def infer(node: Node) -> list[Sizes | None]:
         found = shape_inference.infer_node_outputs(node.signature.schema, proto, types, data, opset_imports=imports)
     except Exception as error:  # its C++ raises many kinds
         raise Unknown(str(error)) from None
-    sizes = {name: dim for dim, name in names.items()}
-    return [_take(value, found.get(name), sizes) for name, value in zip(proto.output, node.outputs, strict=True)]
+    return [found.get(name, TypeProto()) for name in proto.output]
 
 
-def _take(value: Value, proto: TypeProto | None, sizes: dict[str, Dim]) -> Sizes | None:
-    if proto is None or not proto.WhichOneof("value"):
+def _take(value: Value, proto: TypeProto, sizes: dict[str, Dim]) -> Sizes | None:
+    if not proto.WhichOneof("value"):
         return None
     set_type(value, without_sizes(proto))
     if not proto.tensor_type.HasField("shape"):

@@ -1,11 +1,13 @@
 """Symbolic inference of types, shapes and small contents."""
 
 import contextlib
+from collections.abc import Sequence
 
 from onnxgraft.ir import DType, Expr, Function, Graph, Node, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ir.calls import Functions, callee, instantiate
 from onnxgraft.ir.declared import declare, declared_dims, restore_declared
+from onnxgraft.ir.signature import Signature
 from onnxgraft.ops import borrowed, contents, control
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import DTYPES, MALFORMED, SHAPES, Sizes
@@ -101,40 +103,45 @@ class Inference:
         if node.outputs and node.outputs[0].const:
             self.initializer(node.output)
             return
-        if node.signature is None or node.subgraphs:
+        if (signature := node.signature) is None or node.subgraphs:
             self._opaque(node)
             return
         try:
-            shapes = self._shapes(node)
+            shapes = self._shapes(node, signature)
         except MALFORMED:
             shapes = []
+        inputs, followed = node.inputs, False
         for index, value in enumerate(node.outputs):
-            self._assign(value, shapes[index] if index < len(shapes) else None)
+            sizes = shapes[index] if index < len(shapes) else None
+            if inputs and sizes is inputs[0].shape:
+                value.shape, value._sizes = inputs[0].shape, None
+            else:
+                self._assign(value, sizes)
             if value.dtype is None and value._container is None:
                 self._assume_declared(value)
-        if any(map(contents.is_followed, node.outputs)):
+            followed = followed or contents.is_followed(value)
+        if followed:
             contents.follow(node, self.facts)
 
-    def _shapes(self, node: Node) -> list[Sizes | None]:
+    def _shapes(self, node: Node, signature: Signature) -> Sequence[Sizes | None]:
         """Sets the outputs' types on the way."""
-        assert node.signature
-        sources = node.signature.output_types
+        inputs, sources, typed = node.inputs, signature.output_types, True
         for index, value in enumerate(node.outputs):
-            source = sources[min(index, len(sources) - 1)]
-            if source is None or isinstance(source, DType):
-                value.dtype, value._container = source, None
+            source = sources[index] if index < len(sources) else sources[-1]
+            if type(source) is int and source < len(inputs):
+                value.dtype, value._container = inputs[source].dtype, inputs[source]._container
             else:
-                like = node.input(source)
-                value.dtype, value._container = (like.dtype, like._container) if like else (None, None)
-        if node.op in DTYPES:
-            node.output.dtype = DTYPES[node.op](node)
-        if node.op not in SHAPES:
+                given = DTYPES[node.op](node) if node.op in DTYPES else source
+                value.dtype, value._container = given if isinstance(given, DType) else None, None
+            typed = typed and (value.dtype is not None or value.omitted)
+        rule = SHAPES.get(node.op)
+        if rule is None:
             return borrowed.infer(node)
-        if any(value.dtype is None and not value.omitted for value in node.outputs):
+        if not typed:
             with contextlib.suppress(*MALFORMED):
                 borrowed.infer(node)
-        shapes = SHAPES[node.op](node, self.facts)
-        return list(shapes) if isinstance(shapes, list) else [shapes] * len(node.outputs)
+        shapes = rule(node, self.facts)
+        return shapes if isinstance(shapes, list) else [shapes] * len(node.outputs)
 
     def _opaque(self, node: Node) -> None:
         for value in node.outputs:

@@ -8,7 +8,10 @@ from onnxgraft.model import Model
 
 
 def is_dead(node: Node) -> bool:
-    return not any(value._uses or value._exports for value in node.outputs)
+    for value in node.outputs:  # noqa: SIM110 (three times as fast as `all`)
+        if value._uses or value._exports:
+            return False
+    return True
 
 
 def release(values: Iterable[Value], keep: Container[Value] = ()) -> None:
@@ -22,7 +25,7 @@ def release(values: Iterable[Value], keep: Container[Value] = ()) -> None:
         if node is None:
             if value in graph._initializers and (value.const or value not in graph.inputs):
                 graph.remove(value)
-        elif node.graph and is_dead(node) and not any(output in keep for output in node.outputs):
+        elif node.graph and is_dead(node) and not (keep and any(output in keep for output in node.outputs)):
             pending += node.reads
             graph._unlink(node)
 
@@ -33,7 +36,7 @@ def remove_dead(root: Graph) -> None:
             reads = node.reads
             graph._unlink(node)
             release(reads)
-        release([*graph._initializers, *(node.output for node in graph._nodes)])
+        release([*graph._initializers, *(node.output for node in graph._nodes if is_dead(node))])
 
 
 def prune_model(model: Model) -> None:

@@ -7,6 +7,8 @@ rewrite adds is visited next. Sweeps repeat until one changes nothing, so a seco
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Graph, Node, Unknown, Value
 from onnxgraft.ir.calls import Functions
@@ -51,6 +53,7 @@ class Driver:
         self._changed = False
         self._rewrites_left = _MAX_REWRITES_PER_NODE * (10 + sum(len(g._nodes) for g in root.graphs()))
 
+    @np.errstate(all="ignore")  # rules check their results for NaN and infinity
     def run(self) -> None:
         self._inference.begin(self._root)
         facts, learning_passes = self._inference.facts, MAX_LEARNING_PASSES
@@ -74,13 +77,13 @@ class Driver:
             self._changed |= self._pool.share(value) is not value
         for value in graph.inputs:
             available.remember(value)
-        pending = graph.nodes[::-1]
+        op, pending = RuleBuilder(graph, self._inference, available, self._pool), graph.nodes[::-1]
         while pending:
             node = pending.pop()
             if node.graph is not None:
-                pending += reversed(self._visit(node, graph, available))
+                pending += reversed(self._visit(node, op, available))
 
-    def _visit(self, node: Node, graph: Graph, available: Available) -> list[Node]:
+    def _visit(self, node: Node, op: RuleBuilder, available: Available) -> list[Node]:
         """Returns the nodes that took its place."""
         if is_dead(node):
             release(node.outputs)
@@ -96,15 +99,12 @@ class Driver:
                 self._sweep(subgraph, Available(available if node.signature else None))
         self._inference.node(node)
         known = node.signature is not None
-        if known and self._plan.fold_constants and self._fold(node, graph):
+        if known and self._plan.fold_constants and self._fold(node, op.graph):
             return []
         if known and self._plan.share_nodes and self._share(node, available):
             return []
-        if rules := self._rules.get(node.op):
-            op = RuleBuilder(graph, self._inference, available, self._pool)
-            for rule in rules:
-                if (known or not rule.is_ours) and (added := self._try(rule, node, op)) is not None:
-                    return added
+        if node.op in self._rules and (added := self._apply_rules(node, op, known=known)) is not None:
+            return added
         for value in node.outputs:
             available.remember(value)
         return []
@@ -117,8 +117,10 @@ class Driver:
             twins = [equal] if equal else ()
         if not twins and (twin := available.twin_of(node)):
             twins = twin.outputs
-        replacements = _as_mapping(node, twins or None)
-        return bool(replacements) and cost.identities_needed(replacements) <= 1 and self._replace(replacements)
+        if not twins:
+            return False
+        replacements = _as_mapping(node, twins)
+        return cost.identities_needed(replacements) <= 1 and self._replace(replacements)
 
     def _fold(self, node: Node, graph: Graph) -> bool:
         folded = fold(node, self._allowance)
@@ -130,22 +132,32 @@ class Driver:
             self._pool.admit(value)
         return True
 
-    def _try(self, rule: Rule, node: Node, op: RuleBuilder) -> list[Node] | None:
-        declining = MALFORMED if rule.is_ours else (Unknown,)
-        try:
-            proposal = rule.rewrite(op, node)
-        except declining:
+    def _apply_rules(self, node: Node, op: RuleBuilder, *, known: bool) -> list[Node] | None:
+        for rule in self._rules[node.op]:
             proposal = None
-        if proposal is None and not op._nodes and not op._constants:
-            return None
+            try:
+                if known or not rule.is_ours:
+                    proposal = rule.rewrite(op, node)
+            except MALFORMED as error:
+                if not (rule.is_ours or isinstance(error, Unknown)):
+                    raise
+            if proposal is not None or op._nodes or op._constants:
+                added = self._accept(rule, node, proposal, op)
+                if added is not None:
+                    return added
+        return None
+
+    def _accept(self, rule: Rule, node: Node, proposal: Replacement, op: RuleBuilder) -> list[Node] | None:
+        """Returns the new nodes, or None if the proposal is no improvement. `op` is left empty."""
         replacements = _as_mapping(node, proposal)
         built = [*(value for added in op._nodes for value in added.outputs), *op._constants]
         release(built, keep=set(replacements.values()))
         accepted = replacements and not (rule.is_ours and self._is_worse(replacements, op))
         accepted = accepted and self._replace(replacements)
         release(built)
+        nodes, constants = op._nodes, op._constants
+        op._reset()
         if not accepted:
-            op._reset()
             return None
         self._rewrites_left -= 1
         if self._rewrites_left < 0:
@@ -154,9 +166,9 @@ class Driver:
             if not new.name and new.producer:
                 new.name = old.name
                 new.producer.name = new.producer.name or (old.producer.name if old.producer else "")
-        for value in op._constants:
+        for value in constants:
             self._pool.admit(value)
-        return op._nodes
+        return nodes
 
     def _is_worse(self, replacements: Mapping[Value, Value], op: RuleBuilder) -> bool:
         """More nodes, or more bytes than allowed."""

@@ -26,7 +26,12 @@ def _node_key(node: Node) -> Hashable:
             for name, value in node.attributes.items()
             if value != defaults.get(name)
         )
-    return node.op, inputs, attributes or None, tuple([value.omitted for value in node.outputs])
+    return (
+        node.op,
+        inputs,
+        attributes or None,
+        len(node.outputs) > 1 and tuple([value.omitted for value in node.outputs]),
+    )
 
 
 def _is_alive(value: Value) -> bool:

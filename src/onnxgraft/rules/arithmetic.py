@@ -14,6 +14,7 @@ _BLIND_TO_ZERO_SIGN = frozenset(
 )
 _SHOWING_ZERO_SIGN = frozenset({"Reciprocal", "BitCast"})
 _SEARCH_LIMIT = 64
+_STEPS = ("Add", "Sub", "Mul", "Div", "Neg")
 # Larger constants are there to overflow or to round away digits, as in (x + 2**23) - 2**23.
 _MODEST = 2.0**10
 
@@ -53,15 +54,14 @@ def _is_modest(step: Affine) -> bool:
     return bool(((size <= _MODEST) & (size >= 1 / _MODEST)).all() and (np.abs(step.shift) <= _MODEST).all())
 
 
-@rule("Add", "Sub", "Mul", "Div", "Neg")
+@rule(*_STEPS)
 def combine_constants(op: RuleBuilder, node: Node) -> Value | None:
     """Two scales in a row are one, and so are two shifts; three steps of either kind are two."""
-    if node.output.dtype not in (DType.FLOAT, DType.DOUBLE):
+    a, b = node.inputs[0], node.inputs[-1]
+    if node.output.dtype not in (DType.FLOAT, DType.DOUBLE) or (a.op not in _STEPS and b.op not in _STEPS):
         return None
     value, scale, shift, count = node.output, np.ones(()), np.zeros(()), 0
-    while count < 3 and (count == 0 or value.has_one_reader) and value.op != "BatchNormalization":
-        if count == 0 and not any(operand.op in ("Add", "Sub", "Mul", "Div", "Neg") for operand in node.inputs):
-            return None
+    while count < 3 and (count == 0 or value.has_one_reader) and value.op in _STEPS:
         if (step := affine(value)) is None or not _is_modest(step):
             break
         value, scale, shift, count = step.x, scale * step.scale, shift + scale * step.shift, count + 1

@@ -40,6 +40,8 @@ def compose_expands(op: RuleBuilder, node: Node) -> Value | None:
 @rule(*sorted(UNARY | BROADCASTING))
 def compute_filling_once(op: RuleBuilder, node: Node) -> Value | None:
     """A function of a tensor filled with one number is filled with one number."""
+    if not any(map(_is_filled, node.inputs)):
+        return None
     varying = [value for value in node.inputs if value.const is None or value.const.size != 1]
     if len(set(varying)) != 1 or not _is_filled(filled := varying[0]) or node.output.dims != filled.dims:
         return None

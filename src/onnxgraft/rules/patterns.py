@@ -23,8 +23,9 @@ def uniform(value: Value) -> Any:
     """The number that fills a constant, or None."""
     if value.const is None or not 0 < value.const.size <= _SMALL:
         return None
-    flat = value.numpy().reshape(-1)
-    return flat[:1].tolist()[0] if flat.size == 1 or (flat == flat[0]).all() else None
+    data = value.numpy()
+    first = data.item(0)
+    return first if data.size == 1 or (data.item(-1) == first and (data == first).all()) else None
 
 
 def scalar(value: Value) -> Any:
@@ -72,8 +73,7 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 def affine(value: Value) -> Affine | None:
     if value.op not in AFFINE or not (value.dtype and value.dtype.is_float):
         return None
-    with np.errstate(all="ignore"):
-        found = _batch_norm(value.node) if value.op == "BatchNormalization" else _arithmetic(value)
+    found = _batch_norm(value.node) if value.op == "BatchNormalization" else _arithmetic(value)
     return found if found and np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
 
 
@@ -116,9 +116,8 @@ def along(array: Array, axis: int) -> Array:
 def stored_like(array: Array, value: Value) -> Array:
     """New weights in the element type of `value`, unless more than rounding would be lost."""
     assert value.dtype
-    with np.errstate(all="ignore"):
-        narrowed = array.astype(value.dtype.numpy, copy=False)
-        peak = max(float(narrowed.max(initial=0)), -float(narrowed.min(initial=0)))
+    narrowed = array.astype(value.dtype.numpy, copy=False)
+    peak = max(float(narrowed.max(initial=0)), -float(narrowed.min(initial=0)))
     tiny = 2**-10 if value.dtype == DType.FLOAT16 else 1e-30
     if not math.isfinite(peak) or (peak < tiny and array.any()):
         raise Unknown("the weights would overflow or vanish")
@@ -126,9 +125,5 @@ def stored_like(array: Array, value: Value) -> Array:
 
 
 def rescaled(weights: Value, scale: Array) -> Array:
-    """`weights * scale`. A scale of zero is refused: it would spread the NaN that it makes of infinity."""
-    if not scale.all():
-        raise Unknown("the scale is zero")
     data = weights.numpy()
-    with np.errstate(all="ignore"):
-        return stored_like(data * scale.astype(np.promote_types(data.dtype, np.float32)), weights)
+    return stored_like(data * scale.astype(np.promote_types(data.dtype, np.float32)), weights)

@@ -47,6 +47,8 @@ def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
 @rule("Transpose")
 def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
     """A Transpose moves up through elementwise operators, where it meets others and leaves fewer."""
+    if node.inputs[0].op not in _ELEMENTWISE:
+        return None
     region, perm = _region_above(node), permutation(node)
     if not any(value.op == "Transpose" for inner in region for value in inner.inputs):
         return None
