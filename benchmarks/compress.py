@@ -1,6 +1,6 @@
 """How much `compress` stores, how long `show` prints, and how the time grows.
 
-    python benchmarks/compress.py [MODEL.onnx ...]
+python benchmarks/compress.py [MODEL.onnx ...]
 """
 
 import sys

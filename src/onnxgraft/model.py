@@ -8,13 +8,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, helper
 
 from onnxgraft.errors import GraftError
 from onnxgraft.io import saving
 from onnxgraft.io.atomic import entry_of
 from onnxgraft.io.loading import ModelFile
-from onnxgraft.io.reader import Reader, read_opsets, without
+from onnxgraft.io.reader import Reader, read_opsets, readable, without
 from onnxgraft.io.writer import Writer, write_opsets, write_tensor
 from onnxgraft.ir import Function, FunctionKey, Graph, Node, Tensor
 from onnxgraft.ir.calls import inlined_size
@@ -31,6 +31,10 @@ def paused_gc() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def _metadata(proto: ModelProto) -> dict[str, str]:
+    return {readable(entry.key): readable(entry.value) for entry in proto.metadata_props}
 
 
 class Model:
@@ -91,13 +95,14 @@ class Model:
     @paused_gc()
     def _read(cls, proto: ModelProto, reader: Reader) -> Model:
         opsets = read_opsets(proto.opset_import)
-        if not opsets and proto.ir_version >= 3:
+        if not opsets and proto.ir_version not in (1, 2):
             raise GraftError("the model imports no opset: it is cut short, or was built without one")
         model = cls(reader.graph(proto.graph, opsets), ir_version=proto.ir_version)
-        model.functions = {f.key: f for f in map(reader.function, proto.functions)}
-        model.metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        model.doc_string = proto.doc_string
-        model._source = without(proto, "graph", "functions", "metadata_props")
+        for function in map(reader.function, proto.functions):
+            if model.functions.setdefault(function.key, function) is not function:
+                raise GraftError(f"the function {function.name!r} is defined twice")
+        model.metadata, model.doc_string = _metadata(proto), readable(proto.doc_string)
+        model._source = reader.carried(without(proto, "graph", "functions"))
         if model.functions:
             inlined_size(model.graph, model.functions)
         model._pin_for_training()
@@ -128,11 +133,11 @@ class Model:
         proto = ModelProto()
         proto.CopyFrom(self._source)
         proto.ir_version = self.ir_version
-        if self.doc_string != proto.doc_string:
+        if self.doc_string != readable(proto.doc_string):
             proto.doc_string = self.doc_string
         write_opsets(self.opsets, proto)
-        for key, value in self.metadata.items():
-            proto.metadata_props.add(key=key, value=value)
+        if self.metadata != _metadata(proto):
+            helper.set_model_props(proto, self.metadata)
         writer = Writer(self.ir_version, store)
         writer.graph(self.graph, proto.graph)
         for function in self.functions.values():
@@ -164,6 +169,5 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise GraftError(f"{path}: {error.strerror or error}") from None
     except GraftError as error:
         raise GraftError(f"{path}: {error}") from None
-    for link, weights in file.weight_files.items():
-        model._weight_files |= dict.fromkeys((link, weights.path), entry_of(Path(path)))
+    model._weight_files = dict.fromkeys(file.external.paths, entry_of(Path(path)))
     return model

@@ -1,6 +1,7 @@
 """Options and steps that several commands share."""
 
 import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +43,7 @@ def read_feed(path: Path | None) -> dict[str, Array] | None:
     try:
         with np.load(path) as arrays:
             return dict(arrays)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise GraftError(f"{path}: not an .npz file of arrays; write one with numpy.savez(path, name=array)") from None
 
 

@@ -14,7 +14,7 @@ from onnxgraft.io.storage import WeightFile
 
 def entry_of(path: Path) -> Path:
     """The folder entry that writing to `path` replaces: a link itself, not what it points to."""
-    return path.absolute().parent.resolve() / path.name
+    return Path(os.path.realpath(path.parent), path.name)
 
 
 class Staging:
@@ -50,8 +50,11 @@ class Staging:
 def staging(target: Path) -> Iterator[Staging]:
     stage = Staging(target)
     try:
-        if target.exists() and not target.is_file():
+        # /dev/stdout can be a link to a plain file, and renaming would replace the link.
+        if (target.exists() and not target.is_file()) or stage.target.parent == Path("/dev"):
             raise GraftError(f"cannot write {target}: it is a folder or a device; name a file")
+        if target.exists() and not target.is_symlink() and not os.access(target, os.W_OK):
+            raise GraftError(f"cannot write {target}: it is read-only; make it writable, or choose another name")
         if not stage.target.parent.is_dir():
             raise GraftError(f"cannot write {target}: the folder {target.parent} does not exist")
         yield stage

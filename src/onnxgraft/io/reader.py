@@ -1,7 +1,7 @@
 """From protos to graphs."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -34,8 +34,19 @@ def without(proto: M, *fields: str) -> M:
     return type(proto).FromString(copy.SerializeToString())  # clearing alone frees no memory
 
 
+def readable(text: str | bytes) -> str:
+    """Protobuf hands out bytes for a string that is not UTF-8."""
+    return text if isinstance(text, str) else text.decode(errors="replace")
+
+
+def _identifier(name: str | bytes) -> str:
+    if not isinstance(name, str):
+        raise GraftError(f"the name {name!r} is not UTF-8: the model is damaged")
+    return name
+
+
 def read_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain == "ai.onnx" else _identifier(domain)
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -65,7 +76,7 @@ class Reader:
         self._symbols: dict[str, Expr] = {}
 
     def graph(self, proto: GraphProto, opsets: dict[str, int]) -> Graph:
-        graph = Graph(proto.name, opsets)
+        graph = Graph(readable(proto.name), opsets)
         modelled = "node", "initializer", "sparse_initializer", "output", "value_info"
         graph._source = without(proto, *modelled)
         self._scope = self._scope.new_child()
@@ -82,8 +93,8 @@ class Reader:
                 value.const = data
         for sparse in proto.sparse_initializer:
             value = graph._adopt(inputs.get(sparse.values.name) or self._define(sparse.values.name))
-            value.default, value.dtype, value.shape = sparse, DType(sparse.values.data_type), tuple(sparse.dims)
-            refuse_external(sparse.values)
+            value.default = self.carried(sparse)
+            value.dtype, value.shape = DType(sparse.values.data_type), tuple(sparse.dims)
         graph.inputs = [inputs[name] for name in names if inputs[name].const is None]
         self._body(graph, proto, [info.name for info in proto.output])
         self._declare(proto.value_info)
@@ -101,10 +112,10 @@ class Reader:
 
     def function(self, proto: FunctionProto) -> Function:
         opsets = read_opsets(proto.opset_import)
-        function = Function(proto.name, opsets, read_domain(proto.domain), proto.overload)
+        function = Function(_identifier(proto.name), opsets, read_domain(proto.domain), _identifier(proto.overload))
         function._source = without(proto, "node", "input", "output", "value_info", "attribute")
-        function.attributes = dict.fromkeys(proto.attribute)
-        function.attributes |= {a.name: self._attribute(a, opsets) for a in proto.attribute_proto}
+        function.attributes = dict.fromkeys(map(_identifier, proto.attribute))
+        function.attributes |= {_identifier(a.name): self._attribute(a, opsets) for a in proto.attribute_proto}
         self._scope = self._scope.new_child()
         function.inputs = [self._define(name) for name in proto.input]
         self._body(function, proto, proto.output)
@@ -118,13 +129,13 @@ class Reader:
         results = [[self._define(name) for name in node.output] for node in protos]
         for source, values in zip(protos, results, strict=True):
             node = Node(
-                source.op_type,
+                _identifier(source.op_type),
                 [own.get(name) or self._outer(name, source) for name in source.input],
-                {a.name: self._attribute(a, graph._opsets) for a in source.attribute},
+                {_identifier(a.name): self._attribute(a, graph._opsets) for a in source.attribute},
                 outputs=values,
-                name=source.name,
+                name=readable(source.name),
                 domain=read_domain(source.domain),
-                overload=source.overload,
+                overload=_identifier(source.overload),
             )
             graph.add(node)._source = source
         graph.outputs = [own.get(name) or self._forward(name, graph) for name in outputs]
@@ -136,9 +147,7 @@ class Reader:
         own = self._scope.maps[0]
         if name in own:
             raise GraftError(f"the value {name!r} is defined twice")
-        if not isinstance(name, str):
-            raise GraftError(f"the name {name!r} is not UTF-8: the model is damaged")
-        value = own[name] = Value(name)
+        value = own[name] = Value(_identifier(name))
         return value
 
     def _outer(self, name: str, reader: NodeProto) -> Value | None:
@@ -184,7 +193,7 @@ class Reader:
 
     def _attribute(self, proto: AttributeProto, opsets: dict[str, int]) -> Any:
         if proto.ref_attr_name:
-            return Ref(proto.ref_attr_name, proto.type)
+            return Ref(_identifier(proto.ref_attr_name), proto.type)
         if (plain := plain_attribute(proto)) is not None:
             return plain
         match proto.type:
@@ -198,4 +207,23 @@ class Reader:
                 return tuple(self.graph(graph, opsets) for graph in proto.graphs)
             case AttributeProto.UNDEFINED:
                 raise GraftError(f"the attribute {proto.name!r} has no type")
-        return proto  # sparse tensors and types pass through
+        return self.carried(proto)  # a sparse tensor or a type
+
+    def carried(self, proto: M) -> M:
+        """A part of a model that we keep as a proto. Any data that it has on disk moves into it."""
+        for tensor in _tensors_in(proto):
+            if span := self._locate(tensor):
+                tensor.raw_data = span.storage.read(span.offset, span.length)
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+        return proto
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, content in message.ListFields():
+        if field.message_type:
+            for part in [content] if isinstance(content, Message) else content:
+                yield from _tensors_in(part)

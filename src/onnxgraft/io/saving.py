@@ -2,16 +2,18 @@
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-import onnx
+from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto
 
-from onnxgraft.errors import GraftError
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.io.atomic import Staging, entry_of, replacing, staging
-from onnxgraft.io.loading import LARGE_BYTES, TEXT_SUFFIX
+from onnxgraft.io.loading import LARGE_BYTES
+from onnxgraft.io.text import NOTES, TEXT_SUFFIX, print_text
 from onnxgraft.io.wire import RAW_DATA, Piece, Splicer, size_of
 from onnxgraft.io.writer import write_header, write_tensor
 from onnxgraft.ir import DType, Tensor
@@ -34,7 +36,7 @@ class Skeleton:
 
     def _store(self, tensor: Tensor, proto: TensorProto) -> None:
         in_proto = tensor._source is not None and tensor._span is None
-        was_external = tensor._span is not None and tensor._span.field == 0
+        was_external = tensor._span is not None and tensor._span.field == 0 and tensor.size > 0
         large = tensor.dtype != DType.STRING and tensor.nbytes >= LARGE_BYTES
         if (large or was_external) if self._external else (large and not in_proto):
             write_header(tensor, proto)
@@ -47,18 +49,20 @@ class Skeleton:
     def has_weights(self) -> bool:
         return bool(self._held)
 
-    def inline(self) -> list[Piece]:
-        """The file's content with the weights inside."""
-        data = self._proto.SerializeToString()
-        if not self._held:
-            return [data]
+    def inline(self) -> list[Piece] | None:
+        """The file's content with the weights inside; None if that is too large."""
+        try:
+            data = self._proto.SerializeToString()
+        except EncodeError:
+            return None
 
         def swap(_field: int, start: int, end: int) -> tuple[int, Piece]:
             tensor, _ = self._held[int.from_bytes(data[start + len(self._token) : end])]
             return (tensor._span and tensor._span.field) or RAW_DATA, tensor
 
         splicer = Splicer(io.BytesIO(data), lambda start, end: data.find(self._token, start, end) >= 0, swap)
-        return splicer.splice(0, len(data))
+        pieces: list[Piece] = splicer.splice(0, len(data)) if self._held else [data]
+        return pieces if size_of(pieces) <= PROTOBUF_LIMIT else None
 
     def _placed(self) -> Iterator[tuple[Tensor, TensorProto, int, int]]:
         """Each weight with its offset in the external file and the padding before it."""
@@ -91,14 +95,13 @@ def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owner
         return [path]
     skeleton = Skeleton(build, external=external)
     if not (external and skeleton.has_weights):
-        pieces = skeleton.inline()
-        if size_of(pieces) <= PROTOBUF_LIMIT:
+        if pieces := skeleton.inline():
             with replacing(path) as file:
                 for piece in pieces:
                     file.writelines([piece] if isinstance(piece, bytes) else piece._chunks())
             return [path]
         skeleton = Skeleton(build, external=True)
-    weights = entry_of(path.with_name(f"{path.name}.data"))
+    weights = entry_of(Path(f"{path}.data"))
     _spare_sources(weights, path, owners)
     with staging(path) as stage:
         _save_external(skeleton, stage, weights)
@@ -134,22 +137,10 @@ def _save_external(skeleton: Skeleton, stage: Staging, weights: Path) -> None:
 
 
 def _save_text(proto: ModelProto, path: Path) -> None:
-    text = onnx.printer.to_text(proto)
-    if (loss := _lost_in(text, proto)) is not None:
-        raise GraftError(f"cannot write {path}: ONNX's text form would lose {loss}; save as .onnx")
+    text, lost = print_text(proto)
+    if lost - NOTES:
+        raise GraftError(f"cannot write {path}: ONNX's text form would lose {min(lost - NOTES)}; save as .onnx")
     with replacing(path) as file:
         file.write(text.encode())
-
-
-def _lost_in(text: str, proto: ModelProto) -> str | None:
-    """What onnx's printer drops that changes a model's meaning."""
-    if any(function.attribute_proto for function in proto.functions):
-        return "the defaults of functions' attributes"
-    if proto.graph.sparse_initializer or proto.training_info:
-        return "sparse initializers and training info"
-    try:
-        parsed = onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
-        return "names or values that it cannot spell"
-    before, after = ({t.name: Tensor._stored(t) for t in m.graph.initializer} for m in (proto, parsed))
-    return None if before == after else "digits of the weights"
+    if lost:
+        warnings.warn(f"{path} lacks the {', '.join(sorted(lost))} that text cannot hold", GraftWarning, stacklevel=5)

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import IO, ClassVar
@@ -15,6 +16,9 @@ from onnxgraft.errors import GraftError
 from onnxgraft.io.wire import RAW_DATA
 from onnxgraft.ir import Tensor
 from onnxgraft.ir.tensor import Span
+
+# The longest tick of the clocks with which Linux, macOS and Windows stamp files.
+_TICK_SECONDS = 0.02
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -46,7 +50,14 @@ class WeightFile:
             self._status = os.fstat(file.fileno())
         self.size = self._status.st_size
         self._kept: OpenFile | None = None
+        self._is_settled = False
         self._live.add(self)
+
+    def outwait_clock(self) -> None:
+        """A change within the same tick as the last one would leave the time stamps as they are."""
+        if not self._is_settled:
+            time.sleep(min(max(self._status.st_mtime + _TICK_SECONDS - time.time(), 0), _TICK_SECONDS))
+            self._is_settled = True
 
     def _open(self) -> IO[bytes]:
         with contextlib.suppress(FileNotFoundError):

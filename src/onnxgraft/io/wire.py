@@ -16,7 +16,7 @@ _DATA_FIELDS = (RAW_DATA, 4, 10)
 _LEADS_TO = {
     "model": {7: "graph", 25: "function"},
     "graph": {1: "node", 5: "tensor"},
-    "function": {7: "node"},
+    "function": {7: "node", 11: "attribute"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
     "tensor": dict.fromkeys(_DATA_FIELDS, "data"),
@@ -24,6 +24,10 @@ _LEADS_TO = {
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_DEPTH = 100  # protobuf's own limit
+
+# Each takes three of those levels, and a value's shape five more.
+MAX_SUBGRAPH_DEPTH = 31
+TOO_DEEP = f"its subgraphs nest more than {MAX_SUBGRAPH_DEPTH} deep, which protobuf cannot read"
 
 Piece: TypeAlias = bytes | Tensor
 

@@ -14,7 +14,8 @@ from onnx import (
 )
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.wire import RAW_DATA, field_header
+from onnxgraft.io.reader import readable
+from onnxgraft.io.wire import MAX_SUBGRAPH_DEPTH, RAW_DATA, TOO_DEEP, field_header
 from onnxgraft.ir import DType, Function, Graph, Node, Ref, Tensor, Value
 from onnxgraft.ir.declared import write_declaration
 from onnxgraft.ir.names import needed_names
@@ -124,6 +125,8 @@ class Writer:
     def _enter(self, graph: Graph) -> None:
         if not self._open or graph.owner is None:
             self._renamed |= needed_names(graph, shadowing=True)
+        if len(self._open) > MAX_SUBGRAPH_DEPTH:
+            raise GraftError(f"the model cannot be written: {TOO_DEEP}")
         self._open.append(graph)
 
     def _body(self, graph: Graph, proto: GraphProto | FunctionProto, interface: set[Value]) -> None:
@@ -159,7 +162,7 @@ class Writer:
 
     def _attributes(self, values: Mapping[str, Any], protos: Any, types: Mapping[str, int]) -> None:
         """Replaces `protos`, from which doc strings and the types of empty lists are kept."""
-        old = {proto.name: (proto.type, proto.doc_string) for proto in protos}
+        old = {proto.name: (proto.type, readable(proto.doc_string)) for proto in protos}
         del protos[:]
         for name, value in values.items():
             kind, doc_string = old.get(name, (0, ""))

@@ -65,7 +65,7 @@ def inlined_size(graph: Graph, functions: Functions) -> int:
     size: dict[Graph, int] = {}
     depth: dict[Graph, int] = {}
     for body in order:
-        size[body] = sum(1 for _ in body.walk()) + sum(size[f] - 1 for f in calls[body])
+        size[body] = sum(1 for _ in body.walk()) + sum(max(size[f] - 1, 0) for f in calls[body])
         depth[body] = _nesting(body) + max((depth[f] for f in calls[body]), default=0)
         if depth[body] > MAX_NESTING:
             raise GraftError(f"calls and subgraphs in {body.name!r} nest more than {MAX_NESTING} deep")

@@ -11,7 +11,7 @@ from onnx import FunctionProto, GraphProto
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir.node import Node
 from onnxgraft.ir.tensor import Tensor
-from onnxgraft.ir.value import Value
+from onnxgraft.ir.value import Value, swapped
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 
@@ -185,8 +185,8 @@ class Graph:
         new.name, new._declared = old.name, old._declared
         if new.dtype is None:
             new.dtype, new.shape, new._container = old.dtype, old.shape, old._container
-        outputs, pinned = (tuple(new if v is old else v for v in vs) for vs in (self._outputs, self._pinned))
-        self._export(outputs, pinned)
+        self._outputs, self._pinned = swapped(self._outputs, old, new), swapped(self._pinned, old, new)
+        new._exports, old._exports = old._exports, 0
 
     def sort(self) -> None:
         """Puts each node after those that it reads from, moving as few as it can."""

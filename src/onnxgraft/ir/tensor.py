@@ -18,7 +18,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 _CHUNK_BYTES = 1 << 20
 _CACHED_BYTES = 1 << 12
-_HEAD_BYTES = 256
+_HEAD_BYTES = 1 << 16
 
 
 class Storage(Protocol):

@@ -1,5 +1,6 @@
 """Inputs on which to run a model."""
 
+import math
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,8 @@ import numpy.typing as npt
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model import Model
+
+_MOST_ELEMENTS, _MOST_AXES = 1 << 27, 32
 
 
 def required_inputs(model: Model) -> list[Value]:
@@ -61,6 +64,8 @@ def generated_feed(model: Model, other: Model, batch: int, length: int) -> dict[
 
 def _noise(value: Value, shape: list[int]) -> Array:
     assert value.dtype
+    if math.prod(max(size, 1) for size in shape) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
+        raise GraftError(f"the input {value.name!r} would have the shape {shape}, which is too large to make up")
     generator = np.random.default_rng([zlib.crc32(value.name.encode()), *shape])
     if value.dtype == DType.STRING:
         return generator.choice(["a", "b", "c"], shape).astype(object)

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from onnxgraft.errors import GraftError
+from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
 
 _SILENT = 4
@@ -33,6 +34,7 @@ class Session:
 
     def __init__(self, model: Model, label: str = "the model", *, optimized: bool = False) -> None:
         runtime = optional_module("onnxruntime")
+        check_inlined_size(model.graph, model.functions)
         options = runtime.SessionOptions()
         options.log_severity_level = _SILENT
         if not optimized:
