@@ -19,6 +19,7 @@ from onnxgraft.ir.tensor import Span
 
 # The longest tick of the clocks with which Linux, macOS and Windows stamp files.
 _TICK_SECONDS = 0.02
+_CAN_REPLACE_OPEN_FILES = os.name != "nt"
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -83,7 +84,7 @@ class WeightFile:
                     live._kept = OpenFile(live._outlasting())
 
     def _outlasting(self) -> IO[bytes]:
-        if os.name != "nt" and self._status.st_nlink == 1:
+        if _CAN_REPLACE_OPEN_FILES and self._status.st_nlink == 1:
             return self._open()
         # Windows cannot replace an open file, and one with other links could still be written to.
         copy = tempfile.TemporaryFile()  # noqa: SIM115
