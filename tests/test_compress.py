@@ -4,6 +4,8 @@ import random
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxgraft
@@ -13,6 +15,7 @@ from onnxgraft.outlining import outliner
 from tests.support import traps
 from tests.support.layered import layered_model
 from tests.support.oracle import assert_same, feed_for, graphs, operators, parse, run
+from tests.support.random_graphs import assert_agrees, cases, quick
 from tests.support.structure import structure
 
 
@@ -66,6 +69,16 @@ def assert_faithful(model, feeds=None, **options):
 def test_random_layers(options):
     results = [assert_faithful(layered_model(seed), **options) for seed in range(16)]
     assert sum(bool(result.functions) for result in results) > 12
+
+
+@quick(60)
+@given(cases(), st.sampled_from(["function", "attribute"]))
+def test_random_graphs(case, form):
+    short = compress(case.model, form=form)
+    flat, expected = expand(short), expand(case.model)
+    assert_agrees(short if form == "function" else flat, case)
+    if case.model.ir_version >= 4:  # or weights leave the inputs
+        assert structure(flat.graph) == structure(expected.graph)
 
 
 @pytest.mark.parametrize("path", sorted((traps.TRAPS / "optimize").glob("*.onnxtxt")), ids=lambda path: path.stem)

@@ -18,6 +18,7 @@ from onnxgraft.io.reader import Reader, read_opsets, readable, without
 from onnxgraft.io.writer import Writer, write_opsets, write_tensor
 from onnxgraft.ir import Function, FunctionKey, Graph, Node, Tensor
 from onnxgraft.ir.calls import inlined_size
+from onnxgraft.ir.check import check_edges
 from onnxgraft.ir.clone import Cloner
 
 
@@ -69,6 +70,10 @@ class Model:
     def _roots(self) -> list[Graph]:
         return [self.graph, *self.functions.values()]
 
+    def _check(self) -> None:
+        for root in self._roots():
+            check_edges(root)
+
     def _tensors(self) -> Iterator[Tensor]:
         for graph in self.graphs():
             held = [value.const or value.default for value in graph._initializers]
@@ -78,6 +83,7 @@ class Model:
     @paused_gc()
     def copy(self) -> Model:
         """A copy to change freely. Weights are shared, not read."""
+        self._check()
         model = Model(Cloner().graph(self.graph), ir_version=self.ir_version)
         model.functions = {key: Cloner().graph(function) for key, function in self.functions.items()}
         model.metadata, model.doc_string = dict(self.metadata), self.doc_string
@@ -130,6 +136,7 @@ class Model:
 
     @paused_gc()
     def _write(self, store: saving.Store) -> ModelProto:
+        self._check()
         proto = ModelProto()
         proto.CopyFrom(self._source)
         proto.ir_version = self.ir_version

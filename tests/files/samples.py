@@ -64,8 +64,19 @@ def everything():
     branch = parse("() => (float r) { r = Add(x, inner) }").graph
     branch.initializer.append(numpy_helper.from_array(np.ones(600, np.float32), "inner"))
     attributes = {
-        "f": -0.0, "i": -3, "s": b"\xff", "t": large, "g": _noted(branch), "sparse": sparse, "tp": tensor_type,
-        "fs": [1.5], "ints": [1], "ss": ["é"], "ts": [large, large], "gs": [branch, branch], "tps": [tensor_type],
+        "f": -0.0,
+        "i": -3,
+        "s": b"\xff",
+        "t": large,
+        "g": _noted(branch),
+        "sparse": sparse,
+        "tp": tensor_type,
+        "fs": [1.5],
+        "ints": [1],
+        "ss": ["é"],
+        "ts": [large, large],
+        "gs": [branch, branch],
+        "tps": [tensor_type],
     }
     odd = _noted(helper.make_node("Odd", ["x", "", "sparse"], ["t", ""], "twin", domain="private", **attributes))
     odd.attribute.append(_noted(helper.make_attribute("none", [], attr_type=AttributeProto.FLOATS)))

@@ -30,7 +30,8 @@ def assert_refused(cli, commands, content, cause):
 
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_every_command_names_the_file_and_the_cause(cli, name):
-    assert_refused(cli, COMMANDS, *UNREADABLE[name])
+    for_kaldi = name.startswith(("kaldi", "gzip"))  # which inspect reads
+    assert_refused(cli, [command for command in COMMANDS if command != "inspect" or not for_kaldi], *UNREADABLE[name])
 
 
 @pytest.mark.parametrize("name", TOO_LARGE)

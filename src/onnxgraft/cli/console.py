@@ -27,7 +27,8 @@ def result(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    _write(text, sys.stderr)
+    """One line, so that no name in a message can pass for a message of its own."""
+    _write(plain(text), sys.stderr)
 
 
 def result_json(data: Any) -> None:

@@ -143,10 +143,6 @@ class Writer:
         return self._renamed.get(value, value.name)
 
     def _node(self, node: Node, proto: NodeProto) -> None:
-        for value in node.inputs:
-            defined = value.graph in self._open and (value.producer is None or value.producer.graph)
-            if not defined and not value.omitted and self._open[0].owner is None:
-                raise GraftError(f"{node} reads {value.name!r}, which is not defined in its graph")
         if node._source is not None:
             proto.CopyFrom(node._source)
             del proto.input[:], proto.output[:]
@@ -158,7 +154,9 @@ class Writer:
                 setattr(proto, field, text)
         if node.attributes or proto.attribute:
             signature = node.signature
-            self._attributes(node.attributes, proto.attribute, signature.attribute_types if signature else {})
+            self._attributes(
+                node._current_attributes(), proto.attribute, signature.attribute_types if signature else {}
+            )
 
     def _attributes(self, values: Mapping[str, Any], protos: Any, types: Mapping[str, int]) -> None:
         """Replaces `protos`, from which doc strings and the types of empty lists are kept."""

@@ -39,7 +39,7 @@ class Cloner:
         return [into.add(self.node(node)) for node in graph._sorted()]
 
     def node(self, node: Node) -> Node:
-        copies, attributes = self.copies, node.attributes
+        copies, attributes = self.copies, node._current_attributes()
         if node.subgraphs or self.arguments is not None:
             resolved = ((name, self._attribute(value)) for name, value in attributes.items())
             attributes = {name: value for name, value in resolved if value is not None}

@@ -159,6 +159,8 @@ class Graph:
 
     def remove(self, item: Node | Value) -> None:
         """Removes a node or an initializer that nothing reads."""
+        if item not in self._nodes and item not in self._initializers:
+            raise GraftError(f"{item} is not in graph {self.name!r}, as a node or an initializer")
         for value in item.outputs if isinstance(item, Node) else [item]:
             if value.is_used:
                 raise GraftError(f"{value.name!r} is still used: call replace_with on it first")

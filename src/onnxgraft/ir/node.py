@@ -169,6 +169,12 @@ class Node:
         if self.op == "Constant" and self.outputs and (tensor := self._constant()):
             self.output.const, self.output.dtype, self.output.shape = tensor, tensor.dtype, tensor.shape
 
+    def _current_attributes(self) -> dict[str, Any]:
+        """Assigning to the `const` of a Constant's result replaces its attribute."""
+        if self.op == "Constant" and self.outputs and (data := self.output.const) and data != self._constant():
+            return {"value": data}
+        return self.attributes
+
     def _constant(self) -> Tensor | None:
         for name, value in self.attributes.items():
             if isinstance(value, Tensor):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir import Tensor, Value
 from onnxgraft.ir.declared import declared_dims, written
-from onnxgraft.ir.dim import symbol
+from onnxgraft.ir.dim import LARGEST_SIZE, symbol
 from onnxgraft.model import Model
 from onnxgraft.ops.inference import forget
 
@@ -24,7 +24,7 @@ def fix_sizes(model: Model, input_shapes: Mapping[str, Sequence[int]], dims: Map
     for name, size in dims.items():
         if name not in names:
             raise GraftError(f"no input has a dimension {name!r}{did_you_mean(name, names)}")
-        if size < 0:
+        if not 0 <= size <= LARGEST_SIZE:
             raise GraftError(f"the size of {name!r} cannot be {size}")
     for value in inputs.values():
         if value.shape:
@@ -42,7 +42,7 @@ def _fix_shape(value: Value, sizes: Sequence[int]) -> None:
     if (
         value.dtype is None
         or len(old) != len(sizes)
-        or any((isinstance(a, int) and b not in (a, -1)) or b < -1 for a, b in pairs)
+        or any((isinstance(a, int) and b not in (a, -1)) or not -1 <= b <= LARGEST_SIZE for a, b in pairs)
     ):
         raise GraftError(f"the input {value.name!r} has the shape {list(old)}, so it cannot be {list(sizes)}")
     value.shape = tuple(a if b == -1 else int(b) for a, b in pairs)
