@@ -82,8 +82,8 @@ def casts(d):
     for _ in range(d.rng.randint(1, 3)):
         dtype = np.dtype(d.one_of(*ANY_TYPE, "int16", "uint32", x.dtype.name))
         if x.dtype.kind == "f" and dtype.kind in "iu":  # beyond the integer's range the result is undefined
-            limits = np.iinfo(dtype)
-            need(not x.error and all(((a >= limits.min) & (a <= limits.max)).all() for a in x.arrays.values()))
+            least, most = np.float64(np.iinfo(dtype).min), np.float64(np.iinfo(dtype).max)
+            need(not x.error and all(((a >= least) & (a <= most)).all() for a in x.arrays.values()))
         x = d.CastLike(x, d.pick(dtype.name)) if d.opset >= 15 and d.chance(0.2) else d.Cast(x, to=type_code(dtype))
 
 

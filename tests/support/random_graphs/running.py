@@ -36,6 +36,15 @@ def _is_empty(node, x, *_):
     return x.size == 0
 
 
+def _leaves_gaps(node, *parts):
+    """An empty part is not checked, but its size on the axis counts."""
+    axis = node.attribute[0].i
+    if len({x.ndim for x in parts}) > 1 or not -parts[0].ndim <= axis < parts[0].ndim:
+        return False
+    others = {tuple(np.delete(x.shape, axis)) for x in parts}
+    return len(others) > 1 and any(x.shape[axis] and not x.size for x in parts)
+
+
 def _divides_by_zero(node, a, b):
     return b.dtype.kind in "iu" and not b.all()
 
@@ -44,7 +53,9 @@ def _divides_by_zero(node, a, b):
 RUNTIME_FAULTS = [
     ("ReduceMax ReduceMin ArgMax ArgMin TopK MaxPool GlobalMaxPool Hardmax Unique", _has_nan, "NaN wins by position"),
     ("Div Mod", _divides_by_zero, "the process may die"),
-    ("Det Einsum EyeLike Trilu", _is_empty, "the process may die"),
+    ("Det Einsum EyeLike GridSample GRU LSTM RNN RoiAlign Trilu Unique", _is_empty, "the process may die"),
+    ("GroupNormalization InstanceNormalization LayerNormalization RMSNormalization", _is_empty, "the process may die"),
+    ("Concat", _leaves_gaps, "part of the result is never written"),
 ]
 _FAULTS_BY_OPERATOR = {}
 for ops, shows, _ in RUNTIME_FAULTS:
