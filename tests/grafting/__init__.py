@@ -1,0 +1,1 @@
+"""Tests of merge, extract and the opset converter."""
