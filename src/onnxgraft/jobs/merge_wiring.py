@@ -94,10 +94,9 @@ def _by_position(joint: int, outputs: list[Port], inputs: list[Port]) -> list[Wi
     pairs = [(wire.source.name, wire.target.name) for wire in guess or in_order]
     cause = "their numbers differ" if len(outputs) != len(required) else "their names suggest another order"
     raise GraftError(
-        f"the outputs of model {joint + 1} cannot feed the inputs of model {joint + 2} by position: {cause}\n"
-        f"  outputs: {_describe_all(outputs)}\n"
-        f"  inputs:  {_describe_all(inputs)}\n"
-        f"say which feeds which, as in --connect {shlex.quote(','.join(map('='.join, pairs)))} "
+        f"the outputs of model {joint + 1} cannot feed the inputs of model {joint + 2} by position: {cause}. "
+        f"The outputs are {_describe_all(outputs)}. The inputs are {_describe_all(inputs)}. "
+        f"Say which feeds which, as in --connect {shlex.quote(','.join(map('='.join, pairs)))} "
         f"(in Python, connect={pairs})"
     )
 
