@@ -47,7 +47,9 @@ class Config(list):
         return self.node(name, kind, source, f"input-dim={width} output-dim={dim} {more}")
 
     def activated(self, x, dim):
-        return self.node(f"{x}.norm", "BatchNorm", self.node(f"{x}.relu", "RectifiedLinear", x, f"dim={dim}"), f"dim={dim}")
+        return self.node(
+            f"{x}.norm", "BatchNorm", self.node(f"{x}.relu", "RectifiedLinear", x, f"dim={dim}"), f"dim={dim}"
+        )
 
     def columns(self, name, source, start, dim):
         self.append(f"dim-range-node name={name} input-node={source} dim-offset={start} dim={dim}")
@@ -80,7 +82,9 @@ def tdnn_lstm():
             spliced = f"Append(Offset({x}, -{stride}), {x}, Offset({x}, {stride}))"
             x, width = net.activated(net.affine(name, spliced, 3 * width, 1024), 1024), 1024
         gates = net.affine(f"gates{n}", f"Append({x}, IfDefined(Offset(r{n}, -3)))", 1280, 4096)
-        cell = net.node(f"lstm{n}", "LstmNonlinearity", f"Append({gates}, IfDefined(Offset(c{n}, -3)))", "cell-dim=1024")
+        cell = net.node(
+            f"lstm{n}", "LstmNonlinearity", f"Append({gates}, IfDefined(Offset(c{n}, -3)))", "cell-dim=1024"
+        )
         x, width = net.affine(f"rp{n}", net.columns(f"m{n}", cell, 1024, 1024), 1024, 512), 512
         both = f"Append({net.columns(f'cell{n}', cell, 0, 1024)}, {net.columns(f'fed{n}', x, 0, 256)})"
         state = net.node(f"state{n}", "BackpropTruncation", both, "dim=1280 scale=0.85 recurrence-interval=3")
@@ -148,7 +152,9 @@ def ours(**options):
 
 
 def measure(name):
-    jobs = {("kaldi", chunk, count): compute(chunk, count) for chunk in (FRAMES, CHUNK) for count in (1, 1 + UTTERANCES)}
+    jobs = {
+        ("kaldi", chunk, count): compute(chunk, count) for chunk in (FRAMES, CHUNK) for count in (1, 1 + UTTERANCES)
+    }
     for chunk in (FRAMES, CHUNK):
         jobs |= {(kind, chunk): ours(streaming=chunk == CHUNK, int8=kind == "int8") for kind in ("float32", "int8")}
     jobs["copy"] = lambda: kaldi_seconds("nnet3-copy", "model.raw", "copy.raw")
@@ -157,7 +163,9 @@ def measure(name):
     )
     best = dict(zip(jobs, np.min([[job() for job in jobs.values()] for _ in range(ROUNDS)], axis=0), strict=True))
     print(f"{name}, {Path('model.raw').stat().st_size / 1e6:.0f} MB")
-    print(f"  converting {best['convert']:.2f} s, nnet3-copy {best['copy']:.2f} s: {best['convert'] / best['copy']:.1f} times")
+    print(
+        f"  converting {best['convert']:.2f} s, nnet3-copy {best['copy']:.2f} s: {best['convert'] / best['copy']:.1f} times"
+    )
     for chunk in (FRAMES, CHUNK):
         peer = FRAMES * UTTERANCES / (best["kaldi", chunk, 1 + UTTERANCES] - best["kaldi", chunk, 1])
         print(f"  chunks of {chunk} frames: nnet3-compute {peer:,.0f} frames/s")

@@ -1,6 +1,5 @@
 """Rearranging signals for speed, now that their loops and their times are known."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -41,15 +40,21 @@ def separate_loops(output: Signal) -> Signal:
         column_ranks = np.repeat(ranks, [part.dim for part in parts])
         terms: list[Signal] = []
         for rank in sorted(set(ranks)):
-            x = algebra.append(part for part, own in zip(parts, ranks, strict=True) if own == rank)
-            terms.append(Affine(signal.dim, (x,), signal.weights[:, column_ranks == rank], signal.bias * (not terms)))
+            x = algebra.append(part for part, its in zip(parts, ranks, strict=True) if its == rank)
+            own = column_ranks == rank
+            terms.append(
+                Affine(signal.dim, (x,), signal.weights[:, own], signal.bias * (not terms), signal.centre[own])
+            )
         return algebra.add(*terms)
 
     return _replaced(output, rewrite)
 
 
-def project_before_splicing(schedule: Schedule) -> Signal:
-    """Where a product narrows several frames of one signal, multiplies first and then shifts: less is copied."""
+def project_before_splicing(schedule: Schedule, most_growth: float) -> Signal:
+    """Where a product narrows several frames of one signal, multiplies first and then shifts: less is copied.
+
+    Under subsampling that can take more multiplications, by a factor of `most_growth` at most.
+    """
     loops = _loops(schedule.output)
 
     def rewrite(signal: Signal) -> Signal | None:
@@ -57,15 +62,15 @@ def project_before_splicing(schedule: Schedule) -> Signal:
             return None
         parts = algebra.parts_of(signal.operands[0])
         source, *others = dict.fromkeys(x.operands[0] if isinstance(x, Shift) else x for x in parts)
-        phases = {schedule.computed[signal].shifted(offset_of(part)).phases for part in parts}
-        if others or len(parts) == 1 or len(phases) > 1 or 2 * signal.dim > source.dim:
+        grid = schedule.computed[signal]
+        growth = grid.shifted(*map(offset_of, parts)).rows_per_block / grid.rows_per_block
+        if others or len(parts) == 1 or growth > most_growth or 2 * signal.dim > source.dim:
             return None
         weights = np.concatenate(np.split(signal.weights, len(parts), axis=1))
-        wide = dataclasses.replace(
-            signal, dim=len(weights), operands=(source,), weights=weights, bias=np.zeros(len(weights))
-        )
+        bias = np.pad(signal.bias, (0, len(weights) - signal.dim))
+        wide = Affine(len(weights), (source,), weights, bias, signal.centre[: source.dim])
         algebra.share(wide)
         terms = map(algebra.shift, algebra.split(wide, [signal.dim] * len(parts)), map(offset_of, parts))
-        return algebra.scaled(algebra.add(*terms), offset=signal.bias)
+        return algebra.add(*terms)
 
     return _replaced(schedule.output, rewrite)

@@ -7,10 +7,11 @@ from onnxgraft.ir import Value
 from onnxgraft.kaldi.compiler.arrange import project_before_splicing, separate_loops
 from onnxgraft.kaldi.compiler.clocks import Chunk, Clock, Utterance
 from onnxgraft.kaldi.compiler.emit import Emitter
+from onnxgraft.kaldi.compiler.products import choose_quantized
 from onnxgraft.kaldi.compiler.schedule import Schedule
 from onnxgraft.kaldi.options import MIN_CHUNK_SIZE, Options
 from onnxgraft.kaldi.signals import algebra
-from onnxgraft.kaldi.signals.kinds import Affine, Features, IVector, Signal, WindowSum, label, walk
+from onnxgraft.kaldi.signals.kinds import WindowSum, label, walk
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
 from onnxgraft.ops.builder import ModelBuilder
@@ -40,7 +41,9 @@ def build_network(
             name = next((x.name for x in walk(output) if isinstance(x, WindowSum)), network.output_name)
             raise GraftError(f"the layer {name!r} cannot stream: an x-vector is pooled over the whole utterance")
         output = label(algebra.at(output, 0), network.output_name)
-    output = project_before_splicing(Schedule(separate_loops(output), subsampling, network.padding))
+    first_plan = Schedule(separate_loops(output), subsampling, network.padding)
+    # Integers multiply so fast that a copy saved is worth some products too many.
+    output = project_before_splicing(first_plan, most_growth=1.5 if options.int8 else 1)
     whole = Schedule(output, subsampling, network.padding, one_row=options.xvector)
     op.scope = "time"
     clock: Clock
@@ -49,21 +52,8 @@ def build_network(
     else:
         least = MIN_CHUNK_SIZE if options.min_chunk_size is None else options.min_chunk_size
         clock = Utterance(op, whole, features, least if options.xvector else 0)
-    emitter = Emitter(clock, ivector, _weight_bits(whole, options))
+    quantized = choose_quantized(whole.signals, 7 if options.reduce_range else 8) if options.int8 else {}
+    emitter = Emitter(clock, ivector, quantized)
     scores = op.Squeeze(emitter.row(), axes=[1]) if options.xvector else clock.trimmed(emitter.rows())
     op.scope = outer_scope
     return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0)
-
-
-def _weight_bits(schedule: Schedule, options: Options) -> dict[Signal, int]:
-    """The products to quantise. Not those that read the inputs, whose columns differ too much in size."""
-    if not options.int8:
-        return {}
-    raw: set[Signal] = set()
-    for signal in schedule.signals:
-        if isinstance(signal, Features | IVector) or (
-            not isinstance(signal, Affine) and raw.intersection(signal.operands)
-        ):
-            raw.add(signal)
-    products = (x for x in schedule.signals if isinstance(x, Affine) and x.operands[0] not in raw)
-    return dict.fromkeys(products, 7 if options.reduce_range else 8)

@@ -7,7 +7,7 @@ import numpy as np
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.compiler.clocks import END, Clock, even_step
 from onnxgraft.kaldi.compiler.grid import Grid
-from onnxgraft.kaldi.compiler.products import product
+from onnxgraft.kaldi.compiler.products import Quantized, product
 from onnxgraft.kaldi.compiler.recurrence import BACKWARD, FORWARD, Recurrence
 from onnxgraft.kaldi.signals.blocks import shaped
 from onnxgraft.kaldi.signals.kinds import (
@@ -30,9 +30,9 @@ from onnxgraft.ops.builder import ModelBuilder
 
 
 class Emitter:
-    def __init__(self, clock: Clock, ivector: Value | None, weight_bits: Mapping[Signal, int]) -> None:
+    def __init__(self, clock: Clock, ivector: Value | None, quantized: Mapping[Signal, Quantized]) -> None:
         self._clock, self._op, self._schedule = clock, clock.op, clock.schedule
-        self._ivector, self._weight_bits = ivector, weight_bits
+        self._ivector, self._quantized = ivector, quantized
         self._values: dict[Signal, Value] = {}
 
     def rows(self) -> Value:
@@ -107,7 +107,7 @@ class Emitter:
                 x = x if (signal.scale == 1).all() else op.Mul(x, _compact(signal.scale))
                 return op.Add(x, _compact(signal.offset)) if signal.offset.any() else x
             case Affine():
-                return product(op, x, signal, self._weight_bits.get(signal))
+                return product(op, x, signal, self._quantized.get(signal))
             case Map():
                 return signal.build(op, *values)
             case Select():

@@ -155,17 +155,20 @@ def affine(x: Signal, weights: Array, bias: Array | None = None, blocks: int = 1
     bias = np.zeros(height) if bias is None else bias.astype(np.float64)
     if width * blocks != x.dim or len(bias) != height:
         raise GraftError(f"{height} x {width} weights do not fit {x.dim // blocks} inputs and {len(bias)} biases")
-    weights = weights.astype(np.float32, copy=False)
+    weights, centre = weights.astype(np.float32, copy=False), np.zeros(width)
     if blocks == 1 and isinstance(x, Scaled):
         bias = bias + np.einsum("oi,i->o", weights, x.offset)
+        centre = np.nan_to_num(-x.offset / x.scale, posinf=0, neginf=0)
         weights, x = (weights if (x.scale == 1).all() else weights * x.scale.astype(np.float32)), x.operands[0]
     # One product can do for two, as for the fixed transform in front of the first layer.
     match x:
         case Affine(shared=False, blocks=1) if (
             blocks == 1 and height * x.operands[0].dim <= weights.size + x.weights.size
         ):
-            return Affine(height, x.operands, weights @ x.weights, bias + np.einsum("oi,i->o", weights, x.bias))
-    return Affine(height * blocks, (x,), weights, bias)
+            return Affine(
+                height, x.operands, weights @ x.weights, bias + np.einsum("oi,i->o", weights, x.bias), x.centre
+            )
+    return Affine(height * blocks, (x,), weights, bias, centre)
 
 
 # Columns

@@ -81,6 +81,8 @@ class Affine(Signal):
 
     weights: Array
     bias: Array
+    # A guess at the mean of `x`, for which rounded weights should still be right.
+    centre: Array
 
     @property
     def blocks(self) -> int:
