@@ -6,6 +6,7 @@ The networks have random weights. Times are the processor's, the best of several
 Kaldi's loading is left out by subtracting a run on one utterance from a run on more.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -18,13 +19,14 @@ import time
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-for slowing in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(slowing, None)
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import kaldiio
 import numpy as np
 import onnxruntime
 
+from onnxgraft import cli
 from onnxgraft.kaldi import convert
 
 FRAMES, CHUNK, UTTERANCES, ROUNDS = 1000, 51, 5, 5
@@ -151,6 +153,11 @@ def ours(**options):
     return lambda: seconds(lambda: [job() for _ in range(UTTERANCES)])
 
 
+def convert_and_save():
+    with contextlib.suppress(SystemExit):
+        cli.main(["kaldi", "model.raw", "-o", "model.onnx", "--frame-subsampling-factor=3", "--quiet"])
+
+
 def measure(name):
     jobs = {
         ("kaldi", chunk, count): compute(chunk, count) for chunk in (FRAMES, CHUNK) for count in (1, 1 + UTTERANCES)
@@ -158,14 +165,11 @@ def measure(name):
     for chunk in (FRAMES, CHUNK):
         jobs |= {(kind, chunk): ours(streaming=chunk == CHUNK, int8=kind == "int8") for kind in ("float32", "int8")}
     jobs["copy"] = lambda: kaldi_seconds("nnet3-copy", "model.raw", "copy.raw")
-    jobs["convert"] = lambda: seconds(
-        lambda: Path("model.onnx").write_bytes(convert("model.raw", frame_subsampling_factor=3).SerializeToString())
-    )
+    jobs["convert"] = lambda: seconds(convert_and_save)
     best = dict(zip(jobs, np.min([[job() for job in jobs.values()] for _ in range(ROUNDS)], axis=0), strict=True))
     print(f"{name}, {Path('model.raw').stat().st_size / 1e6:.0f} MB")
-    print(
-        f"  converting {best['convert']:.2f} s, nnet3-copy {best['copy']:.2f} s: {best['convert'] / best['copy']:.1f} times"
-    )
+    mine, copy = best["convert"], best["copy"]
+    print(f"  converting {mine:.2f} s, nnet3-copy {copy:.2f} s: {mine / copy:.1f} times as long")
     for chunk in (FRAMES, CHUNK):
         peer = FRAMES * UTTERANCES / (best["kaldi", chunk, 1 + UTTERANCES] - best["kaldi", chunk, 1])
         print(f"  chunks of {chunk} frames: nnet3-compute {peer:,.0f} frames/s")

@@ -37,14 +37,12 @@ def separate_loops(output: Signal) -> Signal:
         ranks = [0 if x.timeless else 2 if loops.get(x, -1) == loops.get(signal) else 1 for x in parts]
         if len(set(ranks)) == 1:
             return None
-        column_ranks = np.repeat(ranks, [part.dim for part in parts])
+        weights, column_ranks = signal.weights(), np.repeat(ranks, [part.dim for part in parts])
         terms: list[Signal] = []
         for rank in sorted(set(ranks)):
             x = algebra.append(part for part, its in zip(parts, ranks, strict=True) if its == rank)
             own = column_ranks == rank
-            terms.append(
-                Affine(signal.dim, (x,), signal.weights[:, own], signal.bias * (not terms), signal.centre[own])
-            )
+            terms.append(Affine(signal.dim, (x,), weights[:, own], signal.bias * (not terms), signal.centre[own]))
         return algebra.add(*terms)
 
     return _replaced(output, rewrite)
@@ -66,7 +64,7 @@ def project_before_splicing(schedule: Schedule, most_growth: float) -> Signal:
         growth = grid.shifted(*map(offset_of, parts)).rows_per_block / grid.rows_per_block
         if others or len(parts) == 1 or growth > most_growth or 2 * signal.dim > source.dim:
             return None
-        weights = np.concatenate(np.split(signal.weights, len(parts), axis=1))
+        weights = np.concatenate(np.split(signal.weights(), len(parts), axis=1))
         bias = np.pad(signal.bias, (0, len(weights) - signal.dim))
         wide = Affine(len(weights), (source,), weights, bias, signal.centre[: source.dim])
         algebra.share(wide)

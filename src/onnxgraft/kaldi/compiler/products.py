@@ -41,8 +41,10 @@ def choose_quantized(signals: Iterable[Signal], weight_bits: int) -> dict[Signal
 
 def product(op: Builder, x: Value, signal: Affine, quantized: Quantized | None) -> Value:
     if signal.blocks > 1:
-        x = shaped(op, x, signal.blocks, signal.weights.shape[1])
-    y, bias = _integer_product(op, x, signal, quantized) if quantized else (op.MatMul(x, signal.weights.T), signal.bias)
+        x = shaped(op, x, signal.blocks, signal.matrix.shape[1])
+    y, bias = (
+        _integer_product(op, x, signal, quantized) if quantized else (op.MatMul(x, signal.weights().T), signal.bias)
+    )
     if bias.any():
         y = op.Add(y, bias.astype(np.float32))
     return shaped(op, y, signal.dim) if signal.blocks > 1 else y
@@ -50,7 +52,7 @@ def product(op: Builder, x: Value, signal: Affine, quantized: Quantized | None) 
 
 def _integer_product(op: Builder, x: Value, signal: Affine, quantized: Quantized) -> tuple[Value, Array]:
     """Each output has a scale for its weights, and each frame one for its values. Also returns the bias to add."""
-    weights = signal.weights
+    weights = signal.weights()
     scales = abs(weights).max(axis=1, keepdims=True).clip(_TINY) / np.float32(2 ** (quantized.weight_bits - 1) - 1)
     codes = (weights / scales).round()
     bias = signal.bias + (weights - codes * scales) @ signal.centre.astype(np.float32)

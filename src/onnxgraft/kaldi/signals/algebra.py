@@ -96,8 +96,7 @@ def _absorbed(x: Signal, gain: Array, offset: Array | None = None) -> Signal | N
             both = np.stack([gain, np.zeros(x.dim) if offset is None else offset]).reshape(2, x.blocks, -1)
             if (both == both[:, :1]).all():
                 gain, offset = both[:, 0]
-                weights = x.weights if (gain == 1).all() else x.weights * gain.astype(np.float32)[:, None]
-                return dataclasses.replace(x, weights=weights, bias=x.bias * gain + offset)
+                return dataclasses.replace(x, row_gain=x.row_gain * gain, bias=x.bias * gain + offset)
         case Map(operator="Relu", operands=[Affine() as inner]) if offset is None and (gain > 0).all():
             if changed := _absorbed(inner, gain):
                 return dataclasses.replace(x, operands=(changed,))
@@ -155,20 +154,24 @@ def affine(x: Signal, weights: Array, bias: Array | None = None, blocks: int = 1
     bias = np.zeros(height) if bias is None else bias.astype(np.float64)
     if width * blocks != x.dim or len(bias) != height:
         raise GraftError(f"{height} x {width} weights do not fit {x.dim // blocks} inputs and {len(bias)} biases")
-    weights, centre = weights.astype(np.float32, copy=False), np.zeros(width)
-    if blocks == 1 and isinstance(x, Scaled):
-        bias = bias + np.einsum("oi,i->o", weights, x.offset)
-        centre = np.nan_to_num(-x.offset / x.scale, posinf=0, neginf=0)
-        weights, x = (weights if (x.scale == 1).all() else weights * x.scale.astype(np.float32)), x.operands[0]
-    # One product can do for two, as for the fixed transform in front of the first layer.
-    match x:
+    core, scale, offset = _unscaled(x) if blocks == 1 else (x, np.ones(width), np.zeros(width))
+    matrix = weights.astype(np.float32, copy=False)
+    centre = np.nan_to_num(-offset / scale, posinf=0, neginf=0)
+    result = Affine(height * blocks, (core,), matrix, bias + _applied(matrix, offset), centre, column_gain=scale)
+    match core:
+        # One product can do for two, as for the fixed transform in front of the first layer.
         case Affine(shared=False, blocks=1) if (
-            blocks == 1 and height * x.operands[0].dim <= weights.size + x.weights.size
+            blocks == 1 and height * len(core.centre) <= matrix.size + core.matrix.size
         ):
+            outer = result.weights()
             return Affine(
-                height, x.operands, weights @ x.weights, bias + np.einsum("oi,i->o", weights, x.bias), x.centre
+                height, core.operands, outer @ core.weights(), result.bias + _applied(outer, core.bias), core.centre
             )
-    return Affine(height * blocks, (x,), weights, bias, centre)
+    return result
+
+
+def _applied(matrix: Array, vector: Array) -> Array:
+    return np.asarray(np.einsum("oi,i->o", matrix, vector) if vector.any() else np.zeros(len(matrix)))
 
 
 # Columns

@@ -9,6 +9,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi.signals.availability import Availability
@@ -79,14 +81,22 @@ class Scaled(Signal):
 class Affine(Signal):
     """`weights @ x + bias`, for each block of `x` that is as wide as the weights."""
 
-    weights: Array
+    matrix: Array
     bias: Array
     # A guess at the mean of `x`, for which rounded weights should still be right.
     centre: Array
+    # Factors for the rows and the columns of `matrix`. Kept apart, they can change without a copy of it.
+    row_gain: Array | float = 1.0
+    column_gain: Array | float = 1.0
 
     @property
     def blocks(self) -> int:
-        return self.dim // len(self.weights)
+        return self.dim // len(self.matrix)
+
+    def weights(self) -> Array:
+        weights: Array = self.matrix * np.asarray(self.column_gain, np.float32)
+        weights *= np.asarray(self.row_gain, np.float32).reshape(-1, 1)
+        return weights
 
 
 @dataclasses.dataclass(eq=False, repr=False)
