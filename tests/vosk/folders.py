@@ -19,6 +19,7 @@ RATE = 8000
 # The first outlasts the windows and the i-vector's count limit; the last is a single frame.
 SOUNDS = {"long": voice(11.3, RATE, seed=1), "short": voice(0.83, RATE, seed=2), "tiny": voice(0.03, RATE, seed=3)}
 SPEAKERS = {"long": voice(4.5, RATE, seed=4), "short": voice(0.7, RATE, seed=5)}
+OTHER_RATES = {rate: voice(4.2, rate, seed=6) for rate in (6000, 16000, 44100)}
 
 MFCC = f"--sample-frequency={RATE}\n--num-ceps=10\n--use-energy=false\n--allow-downsample=true\n"
 # Files to write, by text or as a copy of another, and to remove.
@@ -159,7 +160,7 @@ def speech_results(folder, sounds, rate=RATE):
 def speaker_results(folder, sounds, rate=RATE):
     _write_sounds(sounds, rate)
     _run(f"""
-        compute-mfcc-feats --config={folder}/mfcc.conf --dither=0 ark:wav.ark ark:features
+        compute-mfcc-feats --config={folder}/mfcc.conf --dither=0 --allow-upsample ark:wav.ark ark:features
         apply-cmvn-sliding --center=true --cmn-window=300 ark:features ark:normalised
         nnet3-xvector-compute --min-chunk-size=50 {folder}/final.ext.raw ark:normalised ark:raw
         ivector-subtract-global-mean {folder}/mean.vec ark:raw ark:centred
@@ -176,6 +177,8 @@ def main():
         for name in ("speech", "speaker"):
             shutil.copytree(name, CASES / name, dirs_exist_ok=True)
         arrays = {f"speaker {key}": x for key, x in speaker_results(CASES / "speaker", SPEAKERS).items()}
+        for rate, sound in OTHER_RATES.items():
+            arrays[f"speaker at {rate}"] = speaker_results(CASES / "speaker", {"u": sound}, rate)["u"]
         for name in VARIANTS:
             results = speech_results(write_variant(name, Path("variants", name)), SOUNDS)
             arrays |= {f"{name} {key}": x for key, x in results.items() if key != "long features"}

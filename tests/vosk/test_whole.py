@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -6,9 +7,11 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, kaldi
+from onnxgraft.cli.running.resampling import KaldiResampler
+from tests.audio.references import wav_bytes
 from tests.audio.signals import voice
 from tests.support.oracle import run, session
-from tests.vosk.folders import CASES, RATE, SOUNDS, SPEAKERS, VARIANTS
+from tests.vosk.folders import CASES, OTHER_RATES, RATE, SOUNDS, SPEAKERS, VARIANTS
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -53,6 +56,26 @@ def test_speaker_vectors_are_kaldis(key, expected):
     onnx.checker.check_model(model, full_check=True)
     got = run(model, {"waveform": np.stack([sound[::-1] * 2, sound])})[0][1]
     np.testing.assert_allclose(got, expected[f"speaker {key}"], atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("rate", OTHER_RATES)
+def test_run_resamples_for_a_kaldi_model_as_kaldi_does(cli, rate, expected):
+    Path("a.wav").write_bytes(wav_bytes(OTHER_RATES[rate], rate))
+    assert (
+        cli("kaldi", CASES / "speaker", "-o", "a.onnx").status
+        == cli("run", "a.onnx", "a.wav", "-o", "a.npy").status
+        == 0
+    )
+    np.testing.assert_allclose(np.load("a.npy"), expected[f"speaker at {rate}"], atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("rate", [6000, 16000, 44100, 8001])
+def test_resampling_does_not_depend_on_the_blocks(rate):
+    sound, resampler = voice(0.1, rate), KaldiResampler(rate, RATE)
+    blocks = [resampler.resample_chunk(block, last=False) for block in np.split(sound, [0, 1, 3, 3, 50, 51, 400])]
+    got = np.concatenate([*blocks, resampler.resample_chunk(sound[:0], last=True)])
+    np.testing.assert_allclose(got, KaldiResampler(rate, RATE).resample_chunk(sound, last=True), atol=1e-6, strict=True)
+    assert len(got) == 800
 
 
 def test_a_speaker_vector_of_a_single_frame():
