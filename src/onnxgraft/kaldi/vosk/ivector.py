@@ -17,8 +17,8 @@ from onnxgraft.ops.builder import Builder, ModelBuilder
 # Kaldi's defaults, and Vosk's count limit. A folder cannot change them.
 PERIOD = 10
 _SELECTED, _MIN_POSTERIOR, _POSTERIOR_SCALE, _MAX_COUNT, _STEPS = 5, 0.025, 0.1, 100, 15
-# Each solve all but forgets where the last one ended: beyond these, less is left than Kaldi's own rounding.
-_SOLVES = 8
+# Of the solves that fall due at once, only so many are made: earlier ones leave less trace than rounding does.
+_SOLVES = 4
 
 
 class Estimate(NamedTuple):
