@@ -6,7 +6,8 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, Node, Value
-from tests.support.oracle import assert_equivalent, operators, parse
+from onnxgraft.io import views
+from tests.support.oracle import assert_equivalent, noise, operators, parse
 
 
 def with_weights(text, **weights):
@@ -120,3 +121,17 @@ def test_nothing_recurses_along_a_chain_even_in_reverse_order():
     del model.graph.node[:]
     model.graph.node.extend(reversed(nodes))
     assert operators(onnxgraft.optimize(model)) == ["Sin"] * 3000
+
+
+def test_large_weights_are_transposed_and_reshaped_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(views, "_READ_BYTES", 500)
+    text = """(float[N,37] x) => (float[1,N,61] y) <int64[1] first = {0}> {
+        t = Transpose(w)  u = Unsqueeze(t, first)  y = MatMul(x, u) }"""
+    model = with_weights(text, w=noise("w", [61, 37], np.float32))
+    onnx.save(model, tmp_path / "in.onnx")
+    result = onnxgraft.optimize(onnxgraft.load(tmp_path / "in.onnx"))
+    (weights,) = result.graph.initializers
+    assert views.is_large(weights.const)
+    result.save(tmp_path / "out.onnx")
+    assert_equivalent(onnx.load(tmp_path / "out.onnx"), model)

@@ -9,6 +9,8 @@ from onnxgraft.ir import Node, Value
 FREE_BYTES = 64
 # A weight this large is not stored again in another form while the original is needed.
 _TIED_BYTES = 4096
+# No rewrite builds this many nodes. Counting on would make long chains take quadratic time.
+_MOST_COUNTED = 64
 
 
 class Freed(NamedTuple):
@@ -31,7 +33,7 @@ def freed_by(replaced: Iterable[Value], kept: Iterable[Value] = ()) -> Freed:
         )
 
     pending = list(gone)
-    while pending:
+    while pending and len(freed.nodes) < _MOST_COUNTED:
         node = pending.pop().producer
         if node and node not in freed.nodes and all(map(is_free, node.outputs)):
             freed.nodes.add(node)

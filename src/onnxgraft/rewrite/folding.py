@@ -1,10 +1,14 @@
 """Deciding which nodes become constants."""
 
+import math
+
+from onnxgraft.io import views
 from onnxgraft.ir import DType, Node, Tensor, Value
 from onnxgraft.ops.contents import MAX_ELEMENTS
 from onnxgraft.ops.evaluation import evaluate, expected_bytes
 from onnxgraft.ops.generators import is_random
 from onnxgraft.ops.interpreter import interpret
+from onnxgraft.ops.layout import RESHAPES, fixed_shape
 from onnxgraft.rewrite.cost import Allowance, freed_by
 
 
@@ -21,13 +25,25 @@ def fold(node: Node, allowance: Allowance) -> dict[Value, Tensor] | None:
     freed, expected = freed_by(used), 0 if node.subgraphs else expected_bytes(node)
     if expected is None or not allowance.covers(expected, freed):
         return None
-    if node.op == "Identity" and node.inputs[0].const:
-        return {node.output: node.inputs[0].const}
+    if view := _view(node):
+        return {node.output: view}
     results = interpret(node) if node.subgraphs else evaluate(node)
     if results is None or len(results) != len(node.outputs):
         return None
     folded = {value: data for value, data in zip(node.outputs, results, strict=True) if data and value in used}
     return folded if allowance.covers(sum(data.nbytes for data in folded.values()), freed) else None
+
+
+def _view(node: Node) -> Tensor | None:
+    """The result, where it can be had without reading the weights."""
+    data = node.inputs[0].const if node.inputs else None
+    if data is None or node.op == "Identity":
+        return data
+    if node.op in RESHAPES and views.is_large(data):
+        return views.reshaped(data, shape) if math.prod(shape := fixed_shape(node.output)) == data.size else None
+    if node.op == "Transpose" and views.is_large(data) and node["perm"] in (None, (1, 0)) and len(data.shape) == 2:
+        return views.transposed(data)
+    return None
 
 
 def _known_contents(node: Node) -> dict[Value, Tensor] | None:

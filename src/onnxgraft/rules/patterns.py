@@ -10,6 +10,7 @@ from onnxgraft.ir import Array, DType, Node, Unknown, Value
 from onnxgraft.ops.elementwise import broadcast_shapes
 
 _SMALL = 1 << 14
+_LARGEST_RESCALED_BYTES = 40 << 20
 
 
 def either_way(value: Value, op: str) -> Iterator[tuple[Value, Value]]:
@@ -125,5 +126,7 @@ def stored_like(array: Array, value: Value) -> Array:
 
 
 def rescaled(weights: Value, scale: Array) -> Array:
+    if weights.const and weights.const.nbytes > _LARGEST_RESCALED_BYTES:
+        raise Unknown("one cheap node is not worth holding such weights in memory three times")
     data = weights.numpy()
     return stored_like(data * scale.astype(np.promote_types(data.dtype, np.float32)), weights)

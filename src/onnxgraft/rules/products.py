@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxgraft.io import views
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
 from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
 from onnxgraft.rewrite import RuleBuilder, rule
@@ -13,7 +14,6 @@ _GEMM_TYPES = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16)
 # Operators with f(c * x) = c * f(x) in their first input.
 _LINEAR = frozenset({*RESHAPES, "Transpose", "Slice", "Gather"})
 _FARTHEST = 8
-_LARGEST_TABLE_BYTES = 1 << 24
 
 
 @rule("Add")
@@ -22,7 +22,8 @@ def matmul_add_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     for product, bias in either_way(node.output, "Add"):
         if product.op == "MatMul" and product.has_one_reader and product.dtype in _GEMM_TYPES:
             a, b = product.operands
-            if a.rank == b.rank == 2 and fits_in(bias, product):
+            # Runtimes fuse the dequantising of weights with MatMul only.
+            if a.rank == b.rank == 2 and fits_in(bias, product) and b.op != "DequantizeLinear":
                 return op.Gemm(a, b, bias)
     return None
 
@@ -35,6 +36,12 @@ def transpose_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
             inputs = [*node.inputs[:index], value.operands[0], *node.inputs[index + 1 :]]
             return op.like(node, *inputs, **{flag: int(not node[flag])}).output
     return None
+
+
+def _turned(op: RuleBuilder, weights: Value) -> Value:
+    if weights.const and views.is_large(weights.const):
+        return op.constant(views.transposed(weights.const))
+    return op.constant(weights.numpy().T)
 
 
 @rule("Reshape")
@@ -64,7 +71,7 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     x = reshaped(op, rows.operands[0], (*leading, rows.dims[-1]))
     if x is not rows.operands[0] and node.inputs[1].const:
         return None
-    result = op.MatMul(x, op.constant(weights.numpy().T) if gemm["transB"] else weights)
+    result = op.MatMul(x, _turned(op, weights) if gemm["transB"] else weights)
     return op.Add(result, bias) if bias else result
 
 
@@ -101,7 +108,7 @@ def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
     if not value.has_one_reader or not reach:
         raise Unknown("the value is needed as it is")
     scale = scale.reshape(()) if scale.size == 1 else scale
-    if value.const and value.const.nbytes <= _LARGEST_TABLE_BYTES:
+    if value.const:
         return op.constant(rescaled(value, scale))
     node = value.node
     match node:

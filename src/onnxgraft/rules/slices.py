@@ -14,6 +14,8 @@ from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, rule
 
 _END = 2**63 - 1
+# Each Slice looks at the others, which takes quadratic time.
+_MOST_READERS = 128
 
 
 def _sliced(op: RuleBuilder, x: Value, cuts: Mapping[int, Window]) -> Value:
@@ -76,7 +78,7 @@ def slices_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
     """Slices that together cover an axis once are one Split."""
     x = node.inputs[0]
     axis, start, end = _range_of(node)
-    if start != 0 or x.const:
+    if start != 0 or x.const or len(x._uses) > _MOST_READERS:
         return None
     parts: dict[int, tuple[int, Node]] = {}
     for reader in x.readers:
