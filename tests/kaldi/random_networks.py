@@ -62,10 +62,11 @@ class RandomNetwork:
         if depth == 0 or self.chance(0.3):
             return name
         inner = self.moved(name, depth - 1)
+        others = [self.moved(self.pick(*self.pool), depth - 1) for _ in range(self.pick(1, 2))]
         return self.pick(
             *[f"Offset({inner}, {self.random.randint(-4, 4)})"] * 8,
             f"Round({inner}, {self.pick(2, 3, 4)})",
-            f"Switch({', '.join([inner] + [self.moved(self.pick(*self.pool), depth - 1) for _ in range(self.pick(1, 2))])})",
+            f"Switch({inner}, {', '.join(others)})",
         )
 
     def source(self, depth=3, name=None):

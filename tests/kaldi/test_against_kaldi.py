@@ -27,10 +27,10 @@ def kaldi(line, folder):
     subprocess.run([program, *arguments], cwd=folder, check=True, capture_output=True, timeout=10)
 
 
-def write_inputs(folder, lengths, dim, ivector_dim):
-    random = np.random.default_rng(0)
-    features = {f"u{n:03}": random.standard_normal((n, dim), np.float32) for n in lengths}
-    ivectors = {key: random.standard_normal(ivector_dim, np.float32) for key in features} if ivector_dim else {}
+def write_inputs(folder, frames, ivector):
+    """Utterances of every length, from the start of `frames`."""
+    features = {f"u{n:03}": np.resize(frames, (n, frames.shape[1])) for n in LENGTHS}
+    ivectors = {} if ivector is None else dict.fromkeys(features, ivector)
     kaldiio.save_ark(str(folder / "feats.ark"), features)
     kaldiio.save_ark(str(folder / "ivector.ark"), ivectors)
     return features, ivectors
@@ -57,7 +57,7 @@ def assert_agrees(folder, model, options, features, ivectors):
 @pytest.mark.parametrize("case", ALL, ids=str)
 def test_the_cases_at_every_length(case, tmp_path):
     shutil.copytree(case.folder, tmp_path, dirs_exist_ok=True)
-    inputs = write_inputs(tmp_path, LENGTHS, case.features.shape[1], case.ivector is not None and len(case.ivector))
+    inputs = write_inputs(tmp_path, case.features, case.ivector)
     for line in case.spec["results"][case.result]["commands"]:
         kaldi(line, tmp_path)
     assert_agrees(tmp_path, case.model, case.options, *inputs)
@@ -83,7 +83,8 @@ def with_statistics(data, seed):
 def test_random_networks(seed, tmp_path, record_property):
     net, model = RandomNetwork(seed), tmp_path / "model.raw"
     (tmp_path / "config").write_text(net.config)
-    inputs = write_inputs(tmp_path, LENGTHS, DIM, DIM * net.has_ivector)
+    ivector, *frames = np.random.default_rng(seed).standard_normal((1 + max(LENGTHS), DIM), np.float32)
+    inputs = write_inputs(tmp_path, np.array(frames), ivector if net.has_ivector else None)
     if net.xvector:
         options, program = {"xvector": True, "min_chunk_size": 40}, "nnet3-xvector-compute --min-chunk-size=40"
     else:

@@ -14,7 +14,7 @@ from onnxgraft.kaldi.reader import opened
 from onnxgraft.kaldi.signals.order import postorder
 
 # Arrays that training keeps for its own use.
-_DIAGNOSTICS = ("Value", "Deriv", "Oderiv", "SelfRepair", "AvgInput", "Entropy", "Posterior", "Stats")
+_DIAGNOSTICS = ("Value", "Deriv", "Oderiv", "SelfRepair", "AvgInput", "Entropy", "Posterior", "Stats", "Counts")
 
 
 def describe_nnet(path: Path) -> dict[str, Any]:

@@ -30,7 +30,7 @@ NNET2 = Generation("nnet2", "Component")
 component = NNET2.component
 
 _RATE = "<LearningRate> f"
-_NONLINEARITY = "<Dim> n <ValueSum> V <DerivSum> V <Count> f"
+_NONLINEARITY = "<Dim> n [<ValueSum> V <DerivSum> V <Count> f] [<Counts> V]"
 _SIZES = "<InputDim> n <OutputDim> n"
 _CONTEXT = "[<Context> IV] [<LeftContext> i <RightContext> i]"
 

@@ -31,7 +31,8 @@ component = NNET3.component
 
 UPDATABLE = "[<LearningRateFactor> f] [<IsGradient> b] [<MaxChange> f] [<L2Regularize> f] [<LearningRate> f]"
 SIZES = "<InputDim> n <OutputDim> n"
-_AVERAGES = """[<BlockDim> n] [<ValueAvg> V <DerivAvg> V <Count> f] [<OderivRms> V <OderivCount> f]
+_AVERAGES = """[<BlockDim> n] [<ValueAvg> V <DerivAvg> V <Count> f] [<ValueSum> V <DerivSum> V <Count> f]
+    [<OderivRms> V <OderivCount> f]
     {<NumDimsSelfRepaired> f <NumDimsProcessed> f <SelfRepairLowerThreshold> f <SelfRepairUpperThreshold> f
     <SelfRepairScale> f}"""
 
