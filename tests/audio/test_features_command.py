@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft import audio
+from onnxgraft import audio, load
+from onnxgraft.audio.interface import Sound
 from tests.audio.signals import voice
 from tests.support.oracle import assert_same, parse, run
 
@@ -56,6 +57,25 @@ def test_prepending_to_a_model_that_does_not_fit(cli, inputs, message):
     assert outcome.status == 1
     assert message in outcome.err
     assert not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"sample_rate": "8000"}, "says 8000 Hz, but the front end takes 16000"),
+        ({"onnxgraft.streaming": "{}"}, "the model streams"),
+        ({"sample_rate": "16000.0"}, ""),
+        ({"sample_rate": "wide band"}, ""),
+    ],
+)
+def test_prepending_heeds_the_models_metadata(cli, metadata, message):
+    network = parse("(float[N,T,23] x) => (float[N,T,23] y) { y = Relu(x) }")
+    onnx.helper.set_model_props(network, metadata)
+    onnx.save(network, "network.onnx")
+    outcome = cli("features", "fbank", "--prepend-to", "network.onnx", "-o", "out.onnx")
+    assert (outcome.status, bool(outcome.err)) == (bool(message), bool(message))
+    assert message in outcome.err
+    assert message or Sound.of(load("out.onnx")) == (16000, 400)
 
 
 @pytest.mark.parametrize(

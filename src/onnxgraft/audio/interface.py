@@ -1,6 +1,8 @@
 """What all models that take sound have in common: their input, and the metadata that describes it."""
 
+import contextlib
 import json
+import re
 from typing import NamedTuple
 
 from onnx import ModelProto
@@ -29,18 +31,17 @@ class Sound(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "Sound | None":
-        if _RATE_KEY not in model.metadata:
+        """None unless the model records a rate that we can use. Other tools may write anything there."""
+        text = model.metadata.get(_RATE_KEY, "").strip()
+        if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) or not 1 <= float(text) <= MAX_SAMPLE_RATE:
             return None
-        try:
-            rate = float(model.metadata[_RATE_KEY])
-            details = json.loads(model.metadata.get(_DETAILS_KEY, "null")) or {"version": _VERSION, "min_samples": 0}
-            if details["version"] != _VERSION:
-                raise GraftError(f"the metadata {_DETAILS_KEY!r} is of another version: upgrade onnxgraft")
-            if 1 <= rate <= MAX_SAMPLE_RATE:
-                return cls(rate, int(details["min_samples"]))
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            pass
-        raise GraftError(f"the metadata {_RATE_KEY!r} or {_DETAILS_KEY!r} is damaged")
+        if _DETAILS_KEY not in model.metadata:
+            return cls(float(text))
+        with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            details = json.loads(model.metadata[_DETAILS_KEY])
+            if details["version"] == _VERSION:
+                return cls(float(text), int(details["min_samples"]))
+        raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
 
 
 def waveform_input(op: ModelBuilder) -> Value:

@@ -9,12 +9,14 @@ import typer
 from onnx import ModelProto
 
 from onnxgraft.audio import conf, log_mel, whisper
+from onnxgraft.audio.interface import Sound
 from onnxgraft.audio.kaldi_features import kaldi_front_end
 from onnxgraft.audio.kaldi_options import FbankOptions, MfccOptions
 from onnxgraft.cli import options, summary
 from onnxgraft.errors import GraftError
 from onnxgraft.jobs.feeds import required_inputs
 from onnxgraft.jobs.merge import merge
+from onnxgraft.kaldi import state
 from onnxgraft.model import Model
 
 # The options of the front ends reach `command` unparsed.
@@ -67,7 +69,7 @@ def command(
     if prepend_to:
         rest = options.open_model(prepend_to, quiet=quiet)
         with options.about(f"{kind} + {prepend_to}"):
-            model = merge(model, rest, connect=[("features", _feature_input(rest))])
+            model = _prepended(model, rest)
     size = options.write_model(model, output, external_data=external_data, quiet=quiet)
     if not quiet:
         summary.print_written(model, output, size)
@@ -82,6 +84,20 @@ def _settings(words: list[str]) -> Iterator[conf.Setting]:
         else:
             flags.append(word)
     return map(conf.parse_flag, flags)
+
+
+def _prepended(front: Model, rest: Model) -> Model:
+    ours, theirs = Sound.of(front), Sound.of(rest)
+    assert ours
+    if state.METADATA_KEY in rest.metadata:
+        raise GraftError("the model streams, and this front end takes whole utterances; convert a Vosk folder instead")
+    if theirs and theirs.sample_rate != ours.sample_rate:
+        raise GraftError(
+            f"the model's metadata says {theirs.sample_rate:g} Hz, but the front end takes {ours.sample_rate:g}; "
+            "give --sample-frequency (for log-mel, --sample-rate)"
+        )
+    rest.metadata |= front.metadata
+    return merge(front, rest, connect=[("features", _feature_input(rest))])
 
 
 def _feature_input(model: Model) -> str:
