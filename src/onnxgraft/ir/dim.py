@@ -325,10 +325,16 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if low(dim) > 1:
             return dim
     args = _arguments("broadcast", (a, b))
-    args = [dim for dim in args if not _is_capped(dim, args)]
+    args = [dim for dim in args if not _is_capped(dim, args) and not _stands_in(dim, args)]
     if len(args) == 1:
         return args[0]
     return _derive("broadcast", tuple(args), max(0, min(map(low, args))), max(map(high, args)))
+
+
+def _stands_in(dim: Dim, others: list[Dim]) -> bool:
+    """or(n, m) differs from n only where n is 0, and 0 is what that broadcasts to."""
+    atom = dim.atom if isinstance(dim, Expr) else None
+    return atom is not None and atom.kind == "or" and atom.args[0] in others
 
 
 def _is_capped(dim: Dim, others: list[Dim]) -> bool:

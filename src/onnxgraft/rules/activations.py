@@ -17,6 +17,17 @@ def _relu6_of_shifted(value: Value) -> Value | None:
     return None
 
 
+@rule("Clip")
+def clip_after_relu(op: RuleBuilder, node: Node) -> Value | None:
+    """A Clip that raises to 0 or more does the work of a Relu before it."""
+    rectified, *limits = node.inputs
+    if rectified.op == "Relu" and all(limit.const or limit.omitted for limit in limits):
+        (low,), (high,) = node.operand("min") or (-1,), node.operand("max") or (math.inf,)
+        if 0 <= low <= high:
+            return op.like(node, rectified.operands[0], *limits).output
+    return None
+
+
 @rule("Div", "Mul")
 def fuse_hard_sigmoid(op: RuleBuilder, node: Node) -> Value | None:
     """clip(x + 3, 0, 6) / 6 is HardSigmoid, also with another factor before the division."""

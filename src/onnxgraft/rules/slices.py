@@ -18,7 +18,7 @@ _END = 2**63 - 1
 _MOST_READERS = 128
 
 
-def _sliced(op: RuleBuilder, x: Value, cuts: Mapping[int, Window]) -> Value:
+def sliced(op: RuleBuilder, x: Value, cuts: Mapping[int, Window]) -> Value:
     starts, ends, steps = zip(*cuts.values(), strict=True)
     if op.opset >= 10:
         starts, ends = op.sizes(starts), op.sizes(ends)  # type: ignore[assignment]
@@ -55,22 +55,24 @@ def compose_slices(op: RuleBuilder, node: Node) -> Value | None:
             cuts[axis] = _within(window.clamped(inner.dims[axis]), cuts[axis].clamped(size))
         else:
             cuts[axis] = _within(window, cuts[axis]) if axis in cuts else window
-    return _sliced(op, x, cuts)
+    return sliced(op, x, cuts)
 
 
 def _range_of(node: Node) -> tuple[int, int, int]:
     """The axis, start and end of a plain Slice along one axis of fixed size."""
     x = node.inputs[0]
-    cuts = [
-        (axis, w)
-        for axis, w in windows(node).items()
-        if w.step != 1 or node.output.shape is None or w.length(x.dims[axis]) != x.dims[axis]
-    ]
+    cuts = [(axis, w) for axis, w in windows(node).items() if w.step != 1 or w.length(x.dims[axis]) != x.dims[axis]]
     if len(cuts) == 1 and isinstance(size := x.dims[cuts[0][0]], int):
         start, end, step = cuts[0][1].clamped(size)
         if step == 1 and isinstance(start, int) and isinstance(end, int) and start < end:
             return cuts[0][0], start, end
     raise Unknown("it is no plain range")
+
+
+def _joins_its_reader(part: Node, bounds: tuple[int, int]) -> bool:
+    """Whether another rule makes one node of this Slice and the next, which saves more."""
+    reader = part.output.readers[0].op if part.output.has_one_reader else ""
+    return reader == "Slice" or (reader == "Squeeze" and bounds[1] == bounds[0] + 1)
 
 
 @rule("Slice")
@@ -91,7 +93,7 @@ def slices_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
     while ends[-1] in parts:
         cover.append(parts[ends[-1]][1])
         ends.append(parts[ends[-1]][0])
-    if ends[-1] != x.dims[axis] or len(cover) < 2:
+    if ends[-1] != x.dims[axis] or len(cover) < 2 or all(map(_joins_its_reader, cover, itertools.pairwise(ends))):
         return None
     split = op.node("Split", x, axis=axis, split=[b - a for a, b in itertools.pairwise(ends)], outputs=len(cover))
     return {part.output: value for part, value in zip(cover, split.outputs, strict=True)}

@@ -1,18 +1,22 @@
 """Changes in the order of axes."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ops.elementwise import BROADCASTING, UNARY
-from onnxgraft.ops.layout import permutation
+from onnxgraft.ops.indexing import windows
+from onnxgraft.ops.layout import fixed, pad_widths, permutation
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, rule
 from onnxgraft.rewrite.cost import freed_by
 from onnxgraft.rules.reshapes import is_reshape, reshaped
+from onnxgraft.rules.slices import sliced
 
-_ELEMENTWISE = UNARY | BROADCASTING | {"Clip", "PRelu", "Concat"}
+# Operators that can work in any order of axes.
+_ANY_LAYOUT = UNARY | BROADCASTING | {"Clip", "PRelu", "Concat", "Pad", "Slice"}
 _LARGEST_REGION = 24
 
 
@@ -47,19 +51,61 @@ def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
 @rule("Transpose")
 def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
     """A Transpose moves up through elementwise operators, where it meets others and leaves fewer."""
-    if node.inputs[0].op not in _ELEMENTWISE:
+    if node.inputs[0].op not in _ANY_LAYOUT:
         return None
     region, perm = _region_above(node), permutation(node)
     if not any(value.op == "Transpose" for inner in region for value in inner.inputs):
         return None
     moved: dict[Value, Value] = {}
     for inner in region:
-        for value in inner.inputs:
+        for value in _data(inner):
             if value not in moved:
                 moved[value] = _permuted_operand(op, value, perm)
-        axis = {"axis": perm.index(axis_in(inner["axis"], len(perm)))} if inner.op == "Concat" else {}
-        moved[inner.output] = op.like(inner, *(moved[value] for value in inner.inputs), **axis).output
+        moved[inner.output] = _in_layout(op, inner, [moved.get(value, value) for value in inner.inputs], perm)
     return moved[node.inputs[0]] if len(op._nodes) < len(freed_by([node.output]).nodes) else None
+
+
+@rule(*sorted(_ANY_LAYOUT))
+def sink_transposes(op: RuleBuilder, node: Node) -> Value | None:
+    """Equal Transposes of the operands become one of the result, on the way to another that it will cancel."""
+    turned = [value for value in _data(node) if value.op == "Transpose"]
+    if not turned or not _leads_to_transpose(node.output):
+        return None
+    perm = permutation(turned[0].node)
+    back = sorted(range(len(perm)), key=perm.__getitem__)
+    if node.output.rank != len(perm) or any(permutation(value.node) != perm for value in turned):
+        return None
+    if not all(value in turned or value.const or value.omitted for value in _data(node)):
+        return None
+    inputs = [_permuted_operand(op, value, back) if value in _data(node) else value for value in node.inputs]
+    return op.Transpose(_in_layout(op, node, inputs, back), perm=perm)
+
+
+def _leads_to_transpose(value: Value) -> bool:
+    passed = [value]
+    for result in itertools.islice(passed, _LARGEST_REGION):
+        if any(reader.op == "Transpose" for reader in result._uses):
+            return True
+        passed += [reader.output for reader in result._uses if reader.op in _ANY_LAYOUT]
+    return False
+
+
+def _data(node: Node) -> tuple[Value, ...]:
+    """The inputs that have the layout."""
+    return node.inputs[:1] if node.op in ("Pad", "Slice") else node.inputs
+
+
+def _in_layout(op: RuleBuilder, node: Node, inputs: Sequence[Value], perm: Sequence[int]) -> Value:
+    """The node's result transposed, from its data transposed."""
+    if node.op == "Pad":
+        widths = pad_widths(node)
+        pads = fixed(tuple(widths[axis][side] for side in (0, 1) for axis in perm))
+        fill = node.input("constant_value") or node.attributes.get("value")
+        return op.Pad(inputs[0], pads=pads, mode=node["mode"], constant_value=fill)
+    if node.op == "Slice":
+        return sliced(op, inputs[0], {perm.index(axis): window for axis, window in windows(node).items()})
+    axis = {"axis": perm.index(axis_in(node["axis"], len(perm)))} if node.op == "Concat" else {}
+    return op.like(node, *inputs, **axis).output
 
 
 def _region_above(transpose: Node) -> list[Node]:
@@ -68,11 +114,11 @@ def _region_above(transpose: Node) -> list[Node]:
     pending = list(transpose.inputs)
     while pending and len(inside) < _LARGEST_REGION:
         value = pending.pop()
-        if value.op not in _ELEMENTWISE or value.node in inside or value.graph is not transpose.graph:
+        if value.op not in _ANY_LAYOUT or value.node in inside or value.graph is not transpose.graph:
             continue
         if value.rank == transpose.output.rank and not value.is_output and all(r in inside for r in value.readers):
             inside[value.node] = None
-            pending += value.operands
+            pending += _data(value.node)
     return list(inside)[:0:-1]
 
 
