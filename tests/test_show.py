@@ -87,12 +87,22 @@ def test_infix_lines_compute_what_the_model_does(seed):
     [
         ("{1}, {9223372036854775807}, {1}, {2}", "y = x[:, 1::2]"),
         ("{0}, {-1}, {-2}, {1}", "y = x[..., :-1, :]"),
-        ("{5}, {0}, {0}, {-1}", "y = Slice(x, [5], [0], [0], [-1])"),
+        ("{5}, {0}, {0}, {-1}", "y = x[5:0:-1]"),
+        ("{0}, {1}, {-7000}, {1}", "y = Slice(x, [0], [1], [-7000], [1])"),
     ],
 )
 def test_slices(operands, line):
     constants = ", ".join(f"int64[1] c{i} = {data}" for i, data in enumerate(operands.split(", ")))
     assert code(parse(f"(float[A,B,C] x) => (float y) <{constants}> {{ y = Slice(x, c0, c1, c2, c3) }}")) == [line]
+
+
+def test_long_formulas_for_sizes_get_names():
+    model = parse("""(float[frames] x, int64[1] n) => (float[A] y, float[B] z)
+        <int64[1] a = {0}, int64[1] b = {2147483647}, int64[1] c = {3}> {
+        t = Slice(x, a, b, a, c)  y = Concat<axis=0>(t, t)  z = Slice(y, a, n) }""")
+    text = listing(model)
+    assert text.startswith("sizes n_1 = ((frames + 2)//3)\n")
+    assert re.search(r"y = Concat\(t, t, axis=0\) +# float\[2\*n_1\]\n +z = y\[:n\]", text)
 
 
 def test_subgraphs_are_indented_and_sizes_are_symbolic():

@@ -1,6 +1,7 @@
 """How names, constants and operators are written."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,26 +86,34 @@ def constant(data: Any) -> str:
     return str(data)
 
 
-def subscript(node: Node) -> str | None:
-    """A Slice with constant bounds and forward steps, as numpy would write it."""
-    if not all(value.omitted or literal_of(value) for value in node.inputs[1:]):
+def subscript(node: Node, operands: list[Term]) -> str | None:
+    """A Slice as numpy would write it, where its axes are known."""
+    starts, ends, listed, steps = found = [
+        _bounds(node, name, operands) for name in ("starts", "ends", "axes", "steps")
+    ]
+    if None in found or not starts or not ends:
         return None
-    starts, ends, axes, steps = (node.operand(name) for name in ("starts", "ends", "axes", "steps"))
-    if not starts or not ends:
-        return None
-    axes, steps = axes or tuple(range(len(starts))), steps or (1,) * len(starts)
-    if {type(number) for number in (*starts, *ends, *axes, *steps)} != {int} or min(steps) < 1:
-        return None
-    if len({len(starts), len(ends), len(set(axes)), len(steps)}) > 1 or min(axes) < 0 <= max(axes):
-        return None
-    if max(map(abs, axes)) > _LITERAL_ELEMENTS:
+    named, steps = listed or range(len(starts)), steps or [1] * len(starts)
+    axes = [axis for axis in named if isinstance(axis, int) and abs(axis) <= _LITERAL_ELEMENTS]
+    if len({len(starts), len(ends), len(named), len(set(axes)), len(steps)}) > 1 or min(axes) < 0 <= max(axes):
         return None
     ranges = {
-        axis: f"{start or ''}:{'' if end >= LARGEST_SIZE else end}{'' if step == 1 else f':{step}'}"
-        for axis, start, end, step in zip(axes, starts, ends, steps, strict=False)
+        axis: f"{start}:{end}:{step}" if step != 1 else f"{start or ''}:{end}"
+        for axis, start, end, step in zip(axes, starts, map(_open_end, ends), steps, strict=True)
     }
     index = [ranges.get(axis, ":") for axis in range(min(*axes, 0), max(*axes, -1) + 1)]
     return ", ".join(["..."] * (min(axes) < 0) + index)
+
+
+def _bounds(node: Node, name: str, operands: list[Term]) -> Sequence[int | str] | None:
+    value = node.input(name)
+    if value is None or literal_of(value):
+        return node.operand(name) or ()
+    return [operands[node.inputs.index(value)].within(ATOM)] if value.shape == (1,) else None
+
+
+def _open_end(end: int | str) -> int | str:
+    return "" if isinstance(end, int) and end >= LARGEST_SIZE else end
 
 
 def attributes(node: Node) -> list[str]:
@@ -129,4 +138,6 @@ def _goes_without_saying(node: Node, name: str, value: object) -> bool:
         return True
     if name in _PER_AXIS_DEFAULTS and isinstance(value, tuple) and "kernel_shape" in signature.defaults:
         return set(value) == {_PER_AXIS_DEFAULTS[name]}
+    if name in ("scan_input_directions", "scan_output_directions") and isinstance(value, tuple):
+        return not any(value)
     return bool(value == signature.defaults.get(name))

@@ -18,7 +18,7 @@ from onnxgraft.listing.types import Types
 from onnxgraft.model import Model, paused_gc
 
 _WIDTH = 80
-_MOST_WEIGHTS = 4
+_MOST_WEIGHTS = 3
 _ELEMENT_TYPES = {int(dtype): str(dtype) for dtype in DType}
 
 
@@ -169,7 +169,7 @@ class _Lister:
                 return Term(f"{left.within(on_left)} {sign} {right.within(on_right)}", binding, reads)
             case [operand], [] if node.op in notation.PREFIX:
                 return Term(notation.PREFIX[node.op] + operand.within(notation.ATOM), notation.UNARY, reads)
-            case [operand, *_], _ if node.op == "Slice" and (index := notation.subscript(node)):
+            case [operand, *_], _ if node.op == "Slice" and (index := notation.subscript(node, operands)):
                 return Term(f"{operand.within(notation.ATOM)}[{index}]", reads=reads)
             case [operand], [_] if node.op == "Cast" and node["to"] in _ELEMENT_TYPES:
                 return Term(f"{_ELEMENT_TYPES[node['to']]}({operand.text})", reads=reads)
@@ -189,7 +189,7 @@ class _Lister:
 def _family(weights: Sequence[Value]) -> str:
     """What the names of some weights start with; or the first of them."""
     names = [value.name for value in weights]
-    dotted = [name for name in names if "." in name and "/" not in name]
+    dotted = [name for name in names if "." in name and not name.startswith("/")]
     start = os.path.commonprefix(dotted)  # noqa: RUF071
     if len(dotted) > 1 and "." in start:
         return quoted(start[: start.rfind(".") + 1]) + "*"

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from onnxgraft.ir import Dim, DType, Graph, Value
-from onnxgraft.ir.dim import symbol, symbols
+from onnxgraft.ir.dim import Atom, atoms, substitute, symbol, symbols
 from onnxgraft.ir.names import Namer
 
 _LONGEST_NAME = 6
-_LONGEST_FORMULA = 14
-_LONGEST_EXPLAINED = 80
+_LONGEST_FORMULA = 12
 _MOST_CHOICES = 3
 
 
@@ -27,9 +26,8 @@ class Types:
 
     def __init__(self, main: Graph, *, abbreviate: bool) -> None:
         sizes = (size for graph in main.graphs() for value in graph.values() for size in value.shape or ())
-        atoms = dict.fromkeys(atom for size in sizes for atom in symbols(size))
-        self._namer = Namer({"n", *(atom.name for atom in atoms)})
-        self._formulas: dict[str, str] = {}
+        self._namer = Namer({"n", *(atom.name for size in sizes for atom in symbols(size))})
+        self._named: dict[Atom, Dim] = {}
         self.legend: dict[str, str] = {}
         for atom in dict.fromkeys(a for value in main.inputs for size in value.shape or () for a in symbols(size)):
             if abbreviate and len(atom.name) > _LONGEST_NAME:
@@ -49,11 +47,15 @@ class Types:
         return "[...]" if value.shape is None else f"[{','.join(map(self._size, value.shape))}]"
 
     def _size(self, size: Dim) -> str:
-        text = _escaped(size)
-        if isinstance(size, int) or len(text) <= _LONGEST_FORMULA or (size.atom and not size.atom.args):
-            return text
-        if text not in self._formulas:
-            self._formulas[text] = self._namer.fresh("n")
-            if len(text) <= _LONGEST_EXPLAINED:
-                self.legend[self._formulas[text]] = text
-        return self._formulas[text]
+        return _escaped(self._shortened(size))
+
+    def _shortened(self, size: Dim) -> Dim:
+        """With a name for each long part that is no polynomial, such as `(frames + 2)//3`."""
+        for atom in atoms(size):
+            if atom.args and len(str(atom)) > _LONGEST_FORMULA:
+                if atom not in self._named:
+                    formula = Atom(atom.kind, tuple(map(self._shortened, atom.args)), atom.low, atom.high)
+                    self._named[atom] = symbol(name := self._namer.fresh("n"))
+                    self.legend[name] = _escaped(formula)
+                size = substitute(size, atom, self._named[atom])
+        return size

@@ -11,6 +11,8 @@ from onnxgraft.ir import Graph, Node, Value
 _MOST_WORDS = 3
 _DEEPEST_SCOPE = 32
 _FEW_ELEMENTS = 8
+_SMALL_BLOCK = 16
+_AGREEMENT = 3 / 4
 # Operators that say little about what a block is for.
 _PLUMBING = frozenset("Cast Concat Constant Gather Identity Reshape Shape Slice Squeeze Transpose Unsqueeze".split())
 
@@ -18,24 +20,24 @@ _PLUMBING = frozenset("Cast Concat Constant Gather Identity Reshape Shape Slice 
 class _Census:
     """How many of a model's paths lie in each scope, such as `/encoder/layer.0`."""
 
-    def __init__(self, paths: Iterable[str], separator: str) -> None:
-        self._separator = separator
+    def __init__(self, paths: Iterable[str]) -> None:
         self._sizes = self._count(paths)
 
-    def _count(self, paths: Iterable[str]) -> Counter[tuple[str, ...]]:
-        split = (tuple(path.split(self._separator, _DEEPEST_SCOPE)) for path in paths)
+    @staticmethod
+    def _count(paths: Iterable[str]) -> Counter[tuple[str, ...]]:
+        split = (tuple(path.replace("/", ".").split(".", _DEEPEST_SCOPE)) for path in paths)
         return Counter(words[:end] for words in split for end in range(1, len(words)))
 
     def _name(self, paths: Sequence[str]) -> str:
-        """The scope that is most nearly these paths, less its number; nothing if none is half the same."""
-        counts = self._count(paths)
+        """The scope that is most nearly these paths, less its number; nothing if none comes close."""
+        counts = self._count(paths if len(paths) > 1 else ())
         likeness = {scope: both / (len(paths) + self._sizes[scope] - both) for scope, both in counts.items()}
         best = max(reversed(likeness), key=likeness.__getitem__, default=())
-        return next(filter(None, map(_stem, reversed(best))), "") if likeness.get(best, 0) > 1 / 2 else ""
+        return next(filter(None, map(_stem, reversed(best))), "") if likeness.get(best, 0) >= _AGREEMENT else ""
 
     def agreed_name(self, instances: Sequence[Sequence[str]]) -> str:
         [(name, votes)] = Counter(map(self._name, instances)).most_common(1)
-        return name if votes >= len(instances) * 3 / 4 else ""
+        return name if votes >= len(instances) * _AGREEMENT else ""
 
 
 def _stem(word: str) -> str:
@@ -48,8 +50,8 @@ class Scopes:
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         self._places = {node: place for graph in graphs for place, node in enumerate(graph._sorted())}
-        self._nodes = _Census(_node_paths(self._places), "/")
-        self._weights = _Census(_weight_paths(self._places), ".")
+        self._nodes = _Census(_node_paths(self._places))
+        self._weights = _Census(_weight_paths(self._places))
         self._members: dict[Node, list[Node]] = {}
 
     def stand_for(self, call: Node, nodes: list[Node]) -> None:
@@ -63,9 +65,9 @@ class Scopes:
         paths = [_node_paths(self._leaves(nodes)) for nodes in instances]
         first = sorted(self._leaves(instances[0]), key=self._places.__getitem__)
         if scope := self._nodes.agreed_name(paths):
-            # What lies outside the scope is named too, as in `Add_LayerNorm`.
+            # What a small block has besides its scope is named too, as in `Add_LayerNorm`.
             words = [node.op_type if "/" in node.name and scope not in node.name else scope for node in first]
-            name = _joined([word for word in words if word not in _PLUMBING]) or scope
+            name = (len(words) <= _SMALL_BLOCK and _joined([word for word in words if word not in _PLUMBING])) or scope
         else:
             name = self._weights.agreed_name([_weight_paths(nodes) for nodes in instances]) or _by_operators(first)
         return name, [start[: start.rfind("/") + 1] for start in map(os.path.commonprefix, paths)]
@@ -100,5 +102,7 @@ def parameter_name(passed: Sequence[Value], reader: Node, index: int) -> str:
     role = next((name for name, i in reader.signature.inputs.items() if i == index), "") if reader.signature else ""
     letter = "c" if first.const and first.const.size <= _FEW_ELEMENTS else "w"
     columns = zip(*(value.name.split(".")[:-3:-1] for value in passed), strict=False)
-    shared = itertools.takewhile(lambda words: len(set(words)) == 1 and words[0].isidentifier(), columns)
+    shared = itertools.takewhile(
+        lambda words: len(set(words)) == 1 and re.fullmatch(r"[A-Za-z_][\w/]{0,23}", words[0]), columns
+    )
     return ".".join(words[0] for words in list(shared)[::-1]) or (role if len(role) > 1 else letter)
