@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import onnx
 import pytest
 
 from onnxgraft import GraftError, compare, optimize, rule
+from tests.files.test_bad_input import HUGE_CONSTANTS
 from tests.support.oracle import parse
 
 
@@ -114,6 +116,16 @@ def test_where_generated_inputs_do_not_work_it_asks_for_a_feed(text):
 def test_bad_feeds(feed, cause):
     with pytest.raises(GraftError, match=cause):
         compare(shifted(0), shifted(0), feed=feed)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a timer that sends a signal")
+def test_a_model_that_never_ends_can_be_interrupted():
+    endless = parse(HUGE_CONSTANTS["Loop"])
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        compare(endless, endless)
+    signal.signal(signal.SIGALRM, before)
 
 
 def test_the_command(cli):

@@ -7,6 +7,7 @@ import onnxgraft
 from onnxgraft import GraftError, Model
 from onnxgraft.io import saving
 from onnxgraft.io.storage import WeightFile
+from onnxgraft.io.wire import Splicer
 from tests.files.samples import everything, scale_of, weighted
 from tests.support import traps
 from tests.support.oracle import parse, run
@@ -80,6 +81,16 @@ def test_loading_reads_no_weights(tmp_path, monkeypatch):
     assert sum(reads) < 100
     assert graph.value("w").numpy().sum() == graph.value("c").numpy().sum() == 1024
     assert sum(reads) > 8192
+
+
+def test_long_lists_of_numbers_are_left_to_protobuf(tmp_path, monkeypatch):
+    model = weighted()
+    model.graph.node[0].attribute.append(helper.make_attribute("trees", range(50_000)))
+    onnx.save(model, tmp_path / "m.onnx")
+    fields, field_at = [], Splicer._field_at
+    monkeypatch.setattr(Splicer, "_field_at", lambda splicer, at: fields.append(at) or field_at(splicer, at))
+    assert onnxgraft.load(tmp_path / "m.onnx").to_proto() == model
+    assert len(fields) < 2000
 
 
 def test_a_model_too_large_for_one_file_gets_external_weights(tmp_path, monkeypatch):

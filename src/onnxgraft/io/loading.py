@@ -63,7 +63,7 @@ class ModelFile:
             raise GraftError(f"this is ONNX text; give it the suffix {TEXT_SUFFIX}")
         try:
             with self.path.open("rb") as file:
-                splicer = Splicer(file, lambda start, end: end - start >= LARGE_BYTES, self._note)
+                splicer = Splicer(file, lambda start, end: end - start >= LARGE_BYTES, self._note, patience=1000)
                 pieces = splicer.splice(0, self._file.size)
             proto = ModelProto.FromString(b"".join(p for p in pieces if isinstance(p, bytes)))
             if proto.HasField("graph") and proto.ir_version > 0:

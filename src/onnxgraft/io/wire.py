@@ -3,6 +3,7 @@
 Loading swaps large data for a note of where it lies; saving swaps such notes for the data.
 """
 
+import sys
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -70,13 +71,16 @@ class Splicer(NamedTuple):
     wanted: Callable[[int, int], bool]
     # The field number and the content that take the place of a tensor's data field.
     swap: Callable[[int, int, int], tuple[int, Piece]]
+    # After so many fields with no such data, the rest of a message is taken as it is. Lists of numbers,
+    # as in tree ensembles, have a field for each number.
+    patience: int = sys.maxsize
 
     def splice(self, start: int, end: int, kind: str = "model", depth: int = 0) -> list[Piece]:
         if depth > _MAX_DEPTH:
             raise DecodeError("subgraphs nest too deeply")
         pieces: list[Piece] = []
-        leads_to, copied, at = _LEADS_TO[kind], start, start
-        while at < end:
+        leads_to, copied, at, patience = _LEADS_TO[kind], start, start, self.patience
+        while at < end and patience:
             field, body, stop = self._field_at(at)
             if stop > end:
                 raise CutShortError if depth == 0 else DecodeError
@@ -88,7 +92,7 @@ class Splicer(NamedTuple):
                     inner = self.splice(body, stop, leads_to[field], depth + 1)
                 pieces += [self._read(copied, at), field_header(field, size_of(inner)), *inner]
                 copied = stop
-            at = stop
+            at, patience = stop, patience - (field not in leads_to)
         return [*pieces, self._read(copied, end)]
 
     def _field_at(self, at: int) -> tuple[int, int, int]:

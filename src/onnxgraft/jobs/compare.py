@@ -91,8 +91,8 @@ def _compare(
     runs = 0
     for inputs, expected in _runs(a, b, first, feed):
         runs += 1
-        again = [first.run(inputs) for _ in range(3 if may_be_random else 0)]
-        got = second.run(inputs)
+        again = [first.run_interruptibly(inputs) for _ in range(3 if may_be_random else 0)]
+        got = second.run_interruptibly(inputs)
         for name, differences in found.items():
             if name not in expected or name not in got:
                 differences.append(Difference(name, False, None, detail=f"{labels[name in expected]} lacks it"))
@@ -110,13 +110,13 @@ def _runs(
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     if feed is not None:
         inputs = checked_feed(a, feed)
-        yield inputs, session.run(inputs)
+        yield inputs, session.run_interruptibly(inputs)
         return
     runs, failures = 0, []
     for batch, length in _SIZES:
         try:
             inputs = generated_feed(a, b, batch, length)
-            outputs = session.run(inputs)
+            outputs = session.run_interruptibly(inputs)
         except GraftError as error:
             failures.append(error)
             continue

@@ -4,6 +4,7 @@ import importlib
 import tempfile
 import weakref
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -52,8 +53,17 @@ class Session:
             raise GraftError(f"ONNX Runtime cannot load {label}: {_reason(error).replace(str(path), 'it')}") from None
         weakref.finalize(self, self._folder.cleanup)
 
-    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+    def run_interruptibly(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """In a thread, as Ctrl-C would otherwise wait for the runtime, and a model may never end."""
+        options = optional_module("onnxruntime").RunOptions()
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return pool.submit(self.run, feed, options).result()
+            finally:
+                options.terminate = True
+
+    def run(self, feed: Mapping[str, Any], options: Any = None) -> dict[str, Any]:
         try:
-            return dict(zip(self.outputs, self._session.run(self.outputs, dict(feed)), strict=True))
+            return dict(zip(self.outputs, self._session.run(self.outputs, dict(feed), options), strict=True))
         except Exception as error:
             raise GraftError(f"ONNX Runtime cannot run {self._label}: {_reason(error)}") from None
