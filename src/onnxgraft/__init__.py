@@ -1,5 +1,8 @@
 """Optimise, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models."""
 
+import importlib
+from types import ModuleType
+
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
 from onnxgraft.jobs.compare import compare
@@ -40,3 +43,10 @@ __all__ = [
     "prune",
     "rule",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`onnxgraft.audio` and `onnxgraft.kaldi` are imported on first use."""
+    if name in ("audio", "kaldi"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
