@@ -168,6 +168,15 @@ def test_refusals(source, target, text, message):
         converted(model_of(text, source), target)
 
 
+def test_old_branches_need_one_shape_and_old_functions_have_no_integers():
+    branches = """(bool c, float[2] a, float[3] b) => (float[K] y) { y = If(c) <
+        then_branch = t () => (float[2] p) { p = Neg(a) }, else_branch = e () => (float[3] q) { q = Neg(b) }> }"""
+    with pytest.raises(GraftError, match=r"If node 'y' .* one shape"):
+        converted(parse(branches, 11), 10)
+    with pytest.raises(GraftError, match="local functions cannot be converted to opset 8"):
+        converted(parse(WITH_FUNCTIONS, 11, imports='"local": 1'), 8)
+
+
 def test_every_step_belongs_to_a_version_that_exists():
     assert [
         (op, version) for op, version in (*UP, *DOWN) if onnx.defs.get_schema(op, version).since_version != version

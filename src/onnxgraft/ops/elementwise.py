@@ -61,7 +61,7 @@ BROADCASTING = frozenset(_BINARY_KERNELS).union(
 COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
 
 
-@shape(*UNARY, "Identity", "Clip", "PRelu", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear")
+@shape(*UNARY, "Identity", "Clip", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear")
 def like_first_input(node: Node, facts: Facts) -> Shape:
     return node.inputs[0].dims
 
@@ -73,7 +73,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(functools.reduce(dims.broadcast, column) for column in columns)[::-1]
 
 
-@shape(*BROADCASTING)
+@shape(*BROADCASTING, "PRelu")  # ONNX Runtime lets the slope enlarge the result
 def broadcasting(node: Node, facts: Facts) -> Shape:
     if "broadcast" in node.attributes:
         raise Unknown("before opset 7, operands were aligned otherwise")

@@ -203,7 +203,7 @@ class Inference:
 def forget(root: Graph) -> None:
     """Leaves only the declarations that a file needs: the interface, and what inference cannot tell."""
     for graph in root.graphs():
-        interface = {*graph.inputs, *graph.outputs}
+        interface = {*graph.inputs, *(() if isinstance(graph, Function) else graph.outputs)}
         for value in graph.values():
             declared, value._sizes = value._declared, None
             if declared is not None and (value in interface or value.shape is None):

@@ -33,6 +33,8 @@ def convert(model: Model, target: int, domain: str = "") -> None:
         raise GraftError(f"there is no conversion to opset {target}: choose one from {OLDEST} to {newest}")
     if model._source.training_info:
         raise GraftError("a model with training info cannot change its opset")
+    if not domain and target < 9 and model.functions:
+        raise GraftError(f"local functions cannot be converted to opset {target}, which has no integer Constant")
     check_inlined_size(model.graph, model.functions)
     specialize(model, lambda node: node.domain == domain and _needs_attribute_values(node, target))
     narrowed: set[str] = set()

@@ -259,6 +259,14 @@ def no_broadcasting(op: Builder, node: Node) -> None:
     require(len({value.dims for value in node.inputs}) == 1, "older versions do not broadcast")
 
 
+@down_from(11, "If")
+def branches_of_one_shape(op: Builder, node: Node) -> None:
+    for a, b in zip(node["then_branch"].outputs, node["else_branch"].outputs, strict=True):
+        if a.shape is not None and b.shape is not None:
+            alike = a.rank == b.rank and not any(map(dims.differ, a.shape, b.shape))
+            require(alike, "older versions need branches whose results have one shape")
+
+
 @down_from(11, "OneHot")
 def no_negative_indices(op: Builder, node: Node) -> None:
     indices = node.inputs[0]

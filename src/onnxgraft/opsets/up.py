@@ -111,6 +111,12 @@ def keep_coefficients(op: Builder, node: Node) -> None:
     node["alpha"], node["beta"] = 25 / 46, 21 / 46
 
 
+@up_to(13, "MeanVarianceNormalization")
+def spell_out_axes(op: Builder, node: Node) -> None:
+    """onnx's checker overlooks their default from here on."""
+    node["axes"] = node["axes"]
+
+
 @up_to(14, "BatchNormalization")
 def not_training(op: Builder, node: Node) -> None:
     require(all(value.omitted for value in node.outputs[1:]), "it is in training mode, whose outputs changed")

@@ -60,13 +60,17 @@ def combine_constants(op: RuleBuilder, node: Node) -> Value | None:
     a, b = node.inputs[0], node.inputs[-1]
     if node.output.dtype not in (DType.FLOAT, DType.DOUBLE) or (a.op not in _STEPS and b.op not in _STEPS):
         return None
-    value, scale, shift, count = node.output, np.ones(()), np.zeros(()), 0
+    value, scale, shift, count, negates = node.output, np.ones(()), np.zeros(()), 0, False
     while count < 3 and (count == 0 or value.has_one_reader) and value.op in _STEPS:
         if (step := affine(value)) is None or not _is_modest(step):
             break
         value, scale, shift, count = step.x, scale * step.scale, shift + scale * step.shift, count + 1
+        negates = negates or bool((step.scale <= 0).any())
     scales, shifts = bool((scale != 1).any()), bool(shift.any())
-    if count < 2 or scales + shifts >= count or (not shifts and _zero_sign_matters(node.output)):
+    if count < 2 or scales + shifts >= count:
+        return None
+    # -(1 - x) is -0.0 where x - 1 is 0.0
+    if (negates or not shifts) and _zero_sign_matters(node.output):
         return None
     if scales:
         value = op.Mul(value, stored_like(np.asarray(scale), value))

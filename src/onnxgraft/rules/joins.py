@@ -85,6 +85,8 @@ def sequence_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | Non
     x, readers, lengths = node.inputs[0], node.output.readers, node.input("split")
     if lengths is None or node.output.is_output or not all(r.op == "SequenceAt" and r.inputs[1].const for r in readers):
         return None
+    if not node["keepdims"]:
+        return None  # ONNX says that it is ignored here, but ONNX Runtime obeys it
     parts, total = lengths.numpy().reshape(-1).tolist(), x.dims[node["axis"]]
     if lengths.rank == 0:
         if not isinstance(total, int) or total > parts[0] * _MOST_PARTS:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Node, Value
-from onnxgraft.ops.layout import fixed
+from onnxgraft.ops.layout import fixed, is_nonempty
 from onnxgraft.ops.reductions import reduced_axes
 from onnxgraft.rewrite import RuleBuilder, rule
 from onnxgraft.rules.activations import FUSED_TYPES
@@ -69,7 +69,8 @@ def _norm(value: Value) -> _Norm | None:
 
 
 def _spans(parameter: Value, x: Value, axis: int) -> bool:
-    return parameter.shape == x.dims[axis:]
+    """ONNX Runtime refuses to normalise over no elements."""
+    return parameter.shape == x.dims[axis:] and is_nonempty(x.dims[axis:])
 
 
 @rule("Mul", "Div")
@@ -78,7 +79,7 @@ def fuse_normalization(op: RuleBuilder, node: Node) -> Value | None:
     for normalized, scale in either_way(node.output, "Mul"):
         if (norm := _norm(normalized)) and op.opset >= _SINCE[norm.op] and _spans(scale, norm.x, norm.axis):
             return op.node(norm.op, norm.x, scale, axis=norm.axis, epsilon=norm.epsilon).output
-    if (norm := _norm(node.output)) is None or op.opset < _SINCE[norm.op]:
+    if (norm := _norm(node.output)) is None or op.opset < _SINCE[norm.op] or 0 in norm.x.dims[norm.axis :]:
         return None
     for reader in node.output.readers:
         for normalized, scale in either_way(reader.output, "Mul"):

@@ -116,7 +116,8 @@ def along(array: Array, axis: int) -> Array:
 
 def stored_like(array: Array, value: Value) -> Array:
     """New weights in the element type of `value`, unless more than rounding would be lost."""
-    assert value.dtype
+    if value.dtype is None:
+        raise Unknown(f"the type of {value.name!r} is not known")
     narrowed = array.astype(value.dtype.numpy, copy=False)
     peak = max(float(narrowed.max(initial=0)), -float(narrowed.min(initial=0)))
     tiny = 2**-10 if value.dtype == DType.FLOAT16 else 1e-30

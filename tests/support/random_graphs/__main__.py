@@ -8,10 +8,17 @@ from tests.support.random_graphs.properties import PROPERTIES, fold_constants
 from tests.support.random_graphs.rare import RARE
 
 
-def _check(seed, end, folding, failures):
+def _plan(seed, options):
+    if options.folding:
+        return random_case(seed, 2, RARE, constant=True), [fold_constants]
+    others = PROPERTIES[2:]
+    return random_case(seed), [*PROPERTIES[:2], others[seed % len(others)]] if options.in_turn else PROPERTIES
+
+
+def _check(seed, end, options, failures):
     while seed.value < end:
-        case = random_case(seed.value, 2, RARE, constant=True) if folding else random_case(seed.value)
-        for check in [fold_constants] if folding else PROPERTIES:
+        case, checks = _plan(seed.value, options)
+        for check in checks:
             try:
                 check(case)
             except Exception as error:
@@ -25,11 +32,12 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--folding", action="store_true", help="fold the rarer operators on constants")
+    parser.add_argument("--in-turn", action="store_true", help="check `optimize`, and one other property per graph")
     options = parser.parse_args()
     seed, failures = multiprocessing.Value("q", options.first), multiprocessing.Value("q", 0)
     end = options.first + options.count
     while seed.value < end:  # in a child, because ONNX Runtime can take the process down
-        child = multiprocessing.Process(target=_check, args=(seed, end, options.folding, failures))
+        child = multiprocessing.Process(target=_check, args=(seed, end, options, failures))
         child.start()
         child.join()
         if child.exitcode:

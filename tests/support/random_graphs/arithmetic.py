@@ -36,7 +36,7 @@ def steep_binary(d):
 
 @pattern(3)
 def scales_and_shifts(d, x=None):
-    x = x or d.pick(NUMBERS)
+    x = x or d.pick(d.nearly(NUMBERS, ("int64", "int32", "uint8")))
     for _ in range(d.rng.randint(1, 3)):
         op = d.one_of("Add", "Sub", "Mul", "Mul", "Div", "Neg")
         if op == "Neg":
@@ -78,7 +78,7 @@ def logic(d):
 
 @pattern(2)
 def casts(d):
-    x = d.pick(exact=True)
+    x = d.pick(d.one_of(ANY_TYPE, ("bool", "uint8", "int8", "int32", "float16")), exact=True)
     for _ in range(d.rng.randint(1, 3)):
         dtype = np.dtype(d.one_of(*ANY_TYPE, "int16", "uint32", x.dtype.name))
         if x.dtype.kind == "f" and dtype.kind in "iu":  # beyond the integer's range the result is undefined

@@ -38,6 +38,7 @@ def branches(d):
     firsts = list(dict.fromkeys(_result(then) for _ in range(d.one_of(1, 1, 2))))
     seconds = [_result(other, x.dtype.name, x.rank) for x in firsts]
     need(len(set(seconds)) == len(seconds))
+    need(d.opset >= 11 or all(a.shape == b.shape for a, b in zip(firsts, seconds, strict=True)))
     bodies = {"then_branch": (then, firsts), "else_branch": (other, seconds)}
     attributes = {name: body.graph([], [x.info() for x in results]) for name, (body, results) in bodies.items()}
     results = d.node("If", condition, outputs=len(firsts), **attributes)

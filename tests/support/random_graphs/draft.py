@@ -102,6 +102,7 @@ class Draft:
         for _ in range(steps * 4):
             lists = (self.nodes, self.initializers, self.made, self.visible)
             lengths = list(map(len, lists))
+            self._miss_rate = self.one_of(0, 0.1, 0.25)
             try:
                 self.rng.choice(self.patterns)(self)
             except RejectedError:
@@ -121,7 +122,7 @@ class Draft:
 
     def nearly(self, usual, *misses):
         """What a rule looks for, or now and then what it must not mistake for that."""
-        return usual if self.chance(0.88) else self.rng.choice(misses)
+        return self.rng.choice(misses) if self.chance(self._miss_rate) else usual
 
     def maybe(self, *choices):
         """An optional operand."""

@@ -106,7 +106,7 @@ def dense_on_rows(d):
 
 @pattern(2)
 def spelled_out_normalization(d):
-    x = d.pick(FLOATS, (2, 3, 3, 4), exact=True)
+    x = d.pick(FLOATS, (2, 3, 3, 4), exact=True) if d.chance(0.8) else d.fresh("float32", ["N", 2, "T"])
     first = x.rank - d.one_of(1, 1, 1, 2)
     axes = [d.signed(axis, x.rank) for axis in range(first, x.rank)]
     centred = d.Sub(x, d.ReduceMean(x, axes=d.nearly(axes, [0]))) if d.chance(0.7) else x

@@ -67,6 +67,19 @@ def reshapes(d):
             x = d.Abs(x)
 
 
+@pattern()
+def there_and_back(d):
+    """As exporters wrap an operator that wants fewer or more axes."""
+    x = d.pick(ranks=(3, 4), fixed=[-1, -2])
+    if d.chance(0.3):
+        vague = d.Squeeze(x) if d.chance(0.5) else x
+        d.Squeeze(d.Unsqueeze(vague, axes=[1]), axes=[d.nearly(1, 0)])
+        return
+    stack = d.Transpose(d.Reshape(x, [-1, *x.shape[-2:]]), perm=d.nearly([0, 2, 1], [1, 0, 2]))
+    leading = sliced(d, d.Shape(x), [0], [x.rank - 2], [0])
+    d.Reshape(stack, d.Concat(leading, d.nearly(x.shape[:-3:-1], x.shape[-2:]), axis=0))
+
+
 def sliced(d, x, starts, ends, axes, steps=None):
     dtype = d.nearly(np.int64, np.int32) if d.opset >= 10 else np.int64
     limit = np.iinfo(dtype).max

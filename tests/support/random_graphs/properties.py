@@ -1,5 +1,6 @@
 """What must hold for every model. Each takes a case."""
 
+import dataclasses
 import random
 import re
 import warnings
@@ -8,12 +9,12 @@ import onnx
 
 import onnxgraft
 from tests.support.oracle import graphs, operators
-from tests.support.random_graphs import NEWEST_OPSET, assert_agrees
+from tests.support.random_graphs import NEWEST_OPSET, Case, assert_agrees
 from tests.support.random_graphs.draft import type_code
 from tests.support.random_graphs.running import load, run_or_none
 
 
-def _passes_full_check(model):
+def passes_full_check(model):
     try:
         onnx.checker.check_model(model, full_check=True)
     except onnx.shape_inference.InferenceError:
@@ -28,12 +29,13 @@ def _running_nodes(model, body=None):
 
 
 def _holds_for(job, case, **options):
-    result = job(case.model, **options)
+    if (result := job(case.model, **options)) == case.model:
+        return
     assert_agrees(result, case)
     assert result.graph.input == case.model.graph.input
     assert "opset" in options or _running_nodes(result) <= _running_nodes(case.model), "more nodes"
     assert job(result, **options) == result, "a second run changes it"
-    if not _passes_full_check(result) and _passes_full_check(case.model):
+    if not passes_full_check(result) and passes_full_check(case.model):
         onnx.checker.check_model(result, full_check=True)
 
 
@@ -52,6 +54,13 @@ def fold_constants(case):
 
 def prune(case):
     _holds_for(onnxgraft.prune, case)
+
+
+def fixed_sizes(case):
+    feed, _ = run = random.Random(case.seed).choice(case.runs)
+    defaults = {tensor.name for tensor in case.model.graph.initializer}
+    shapes = {name: array.shape for name, array in feed.items() if name not in defaults}
+    assert_agrees(onnxgraft.optimize(case.model, input_shapes=shapes), dataclasses.replace(case, runs=[run]))
 
 
 def another_opset(case):
@@ -126,4 +135,24 @@ def cut_and_merge(case):
     assert len(operators(merged)) <= len(operators(case.model)), "more nodes"
 
 
-PROPERTIES = (optimize, optimize_keeping_functions, fold_constants, prune, another_opset, true_shapes, cut_and_merge)
+def compress_and_expand(case):
+    twice = onnxgraft.merge(case.model, case.model, connect=[], prefixes=["", "again/"])
+    names = [value.name for value in case.model.graph.output]
+    slack = case.slack | {f"again/{name}": case.slack[name] for name in names}
+    runs = [(feed | {f"again/{name}": x for name, x in feed.items()}, outputs * 2) for feed, outputs in case.runs]
+    compressed, doubled = onnxgraft.compress(twice), Case(case.seed, twice, runs, slack)
+    assert_agrees(compressed, doubled)
+    assert_agrees(onnxgraft.expand(compressed), doubled)
+
+
+PROPERTIES = (
+    optimize,
+    optimize_keeping_functions,
+    fold_constants,
+    prune,
+    fixed_sizes,
+    another_opset,
+    true_shapes,
+    cut_and_merge,
+    compress_and_expand,
+)

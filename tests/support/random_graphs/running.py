@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime as ort
+from onnx import helper
 
 ort.set_default_logger_severity(4)
 _OPTIONS = ort.SessionOptions()
@@ -38,11 +39,27 @@ def _is_empty(node, x, *_):
 
 def _leaves_gaps(node, *parts):
     """An empty part is not checked, but its size on the axis counts."""
-    axis = node.attribute[0].i
+    axis = _attribute(node, "axis")
     if len({x.ndim for x in parts}) > 1 or not -parts[0].ndim <= axis < parts[0].ndim:
         return False
     others = {tuple(np.delete(x.shape, axis)) for x in parts}
     return len(others) > 1 and any(x.shape[axis] and not x.size for x in parts)
+
+
+def _attribute(node, name):
+    return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), None)
+
+
+def _opens_beside_zero(node, x, target):
+    return _attribute(node, "allowzero") and 0 in target and -1 in target
+
+
+def _enlarges(node, x, slope):
+    return slope.ndim > x.ndim or any(a == 1 != b for a, b in zip(x.shape[::-1], slope.shape[::-1], strict=False))
+
+
+def _outgrows_data(node, x):
+    return _attribute(node, "count_include_pad") and (np.array(_attribute(node, "kernel_shape")) > x.shape[2:]).any()
 
 
 def _divides_by_zero(node, a, b):
@@ -55,6 +72,9 @@ RUNTIME_FAULTS = [
     ("Div Mod", _divides_by_zero, "the process may die"),
     ("Det Einsum EyeLike GridSample GRU LSTM RNN RoiAlign Trilu Unique", _is_empty, "the process may die"),
     ("GroupNormalization InstanceNormalization LayerNormalization RMSNormalization", _is_empty, "the process may die"),
+    ("Reshape", _opens_beside_zero, "it runs, though ONNX forbids -1 beside a literal 0"),
+    ("PRelu", _enlarges, "it runs, though ONNX forbids a slope that enlarges the result"),
+    ("AveragePool", _outgrows_data, "its versions divide by different counts"),
     ("Concat", _leaves_gaps, "part of the result is never written"),
 ]
 _FAULTS_BY_OPERATOR = {}

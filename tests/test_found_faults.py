@@ -1,0 +1,102 @@
+"""Each fault that random graphs have shown, as the smallest model that shows it."""
+
+import onnx
+import pytest
+
+import onnxgraft
+from tests.support.oracle import assert_equivalent, assert_same, feed_for, parse, run
+from tests.support.random_graphs.properties import passes_full_check
+
+LOCAL = '<domain: "local", opset_import: ["": 18]>'
+IMAGE = "float[1,2,2,3] k = {1,-2,3,4,0,-1,2,5,-3,1,7,2}"
+CELL = "float[2,1,1] k = {1,2}, float[1,1,1] w = {0.75}"
+
+# The opset, the options of `optimize`, and the model.
+OPTIMIZE = {
+    "negated shift shows the sign of zero": (
+        18,
+        {},
+        "(float[1] x) => (float[1] y) <float one = {1}> { u = Div(x, x) a = Sub(one, u) b = Neg(a) y = Reciprocal(b) }",
+    ),
+    "a sequence drops the axis of its parts": (
+        18,
+        {},
+        """(float[2,N] x) => (float[N] y) <int64 one = {1}> {
+            s = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(s, one) }""",
+    ),
+    "normalising over no elements": (
+        17,
+        {},
+        """(float[N,0] x) => (float[N,0] y) <float e = {0.1}> {
+            m = ReduceMean<axes=[1]>(x) c = Sub(x, m) q = Mul(c, c) v = ReduceMean<axes=[1]>(q)
+            a = Add(v, e) r = Sqrt(a) y = Div(c, r) }""",
+    ),
+    "a slope enlarges the result": (
+        18,
+        {},
+        "(float[1] x, float[3] s) => (int64[1] y) { p = PRelu(x, s) y = Shape(p) }",
+    ),
+    "a function's constant result": (
+        18,
+        {"keep_functions": True},
+        f"""(float[N] x) => (float[1] y) {{ y = local.F(x) }}
+            {LOCAL} F (v) => (r) {{ k = Constant<value = float[1] {{2}}>() r = Neg(k) }}""",
+    ),
+    "scales of a function's untyped input": (
+        18,
+        {"keep_functions": True},
+        f"""(float[N] x) => (float[N] y) {{ y = local.F(x) }}
+            {LOCAL} F (v) => (r) {{ k = Constant<value = float {{3}}>() a = Sub(k, v) b = Mul(k, a) r = Mul(k, b) }}""",
+    ),
+    "default axes that onnx's checker overlooks": (
+        9,
+        {"opset": 13},
+        "(float[N,2,2,2] x) => (float[N,2,2,2] y) { y = MeanVarianceNormalization(x) }",
+    ),
+}
+
+# The opset, the constants, and a node on which onnx's reference differs from ONNX Runtime.
+FOLD = [
+    (18, IMAGE, "p, y = MaxPool<kernel_shape=[2,2], pads=[1,1,1,1]>(k)"),
+    (18, IMAGE, "y = MaxPool<kernel_shape=[3,2], strides=[2,2]>(k)"),
+    (18, IMAGE, "y = MaxPool<kernel_shape=[2,2], pads=[1,1,1,1], ceil_mode=1>(k)"),
+    (11, IMAGE, "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(k)"),
+    (18, "float[1,1,6] k = {1,2,3,4,5,6}", "y = LpPool<kernel_shape=[3], strides=[3], pads=[1,0], ceil_mode=1>(k)"),
+    (18, IMAGE + ", float[2,1,1,1] w = {1,2}, float[2] b = {3,5}", "y = ConvTranspose<group=2>(k, w, b)"),
+    (20, IMAGE + ", float[1,1,1,2] g = {1.25,-0.75}", 'y = GridSample<mode="cubic", padding_mode="border">(k, g)'),
+    (18, "float[1,7] k = {0,1,2,3,4,5,6}, float[2] s = {1,0.6}", 'y = Resize<nearest_mode="floor">(k, , s)'),
+    (18, CELL, "y = RNN<hidden_size=1, clip=0.5>(k, w, w)"),
+    (18, CELL + ", int32[1] n = {1}", "y = RNN<hidden_size=1>(k, w, w, , n)"),
+    (18, "float k = {2}", "y = NonZero(k)"),
+    (18, "float[1] k = {1.5}, int64 n = {3}, int64[2] v = {0,1}", "y = OneHot(k, n, v)"),
+    (
+        18,
+        "uint8[1,1,1,1] k = {1}, float h = {0.5}, uint8 z = {0}, uint8 o = {1}",
+        "y = QLinearConv(k, h, z, k, h, z, h, o)",
+    ),
+]
+
+
+@pytest.mark.parametrize("name", OPTIMIZE)
+def test_optimize(name):
+    opset, options, text = OPTIMIZE[name]
+    model = parse(text, opset, imports='"local": 1' if LOCAL in text else "")
+    result = onnxgraft.optimize(model, **options)
+    onnx.checker.check_model(result, full_check=passes_full_check(model))
+    assert onnxgraft.optimize(result, **options) == result
+    for feed in (feed_for(model, size) for size in (1, 3)):
+        assert_same(run(result, feed), run(model, feed))
+
+
+@pytest.mark.parametrize(("opset", "constants", "node"), FOLD)
+def test_fold(opset, constants, node):
+    model = parse(f"() => (y) <{constants}> {{ {node} }}", opset)
+    assert_same(run(onnxgraft.fold_constants(model), {}), run(model, {}))
+
+
+def test_default_axes_stay_out_of_functions():
+    body = " ".join(
+        f"{b}0 = MeanVarianceNormalization({a}) {b}1 = Relu({b}0) {b} = Neg({b}1)" for a, b in ("xa", "ab", "by")
+    )
+    model = parse(f"(float[N,2,2,2] x) => (float[N,2,2,2] y) {{ {body} }}")
+    assert_equivalent(onnxgraft.compress(model), model)
