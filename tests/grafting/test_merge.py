@@ -87,6 +87,7 @@ def test_an_input_that_is_an_output_too_keeps_its_name():
     both = merge(unary("Neg"), through, outputs=["y", "a"])
     assert interface(both) == (["x"], ["y", "a"])
     assert_same(run(both, {"x": X}), [-X, -X])
+    assert interface(merge(through, through, connect=[("a", "a")], outputs=["a"])) == (["a"], ["a"])
 
 
 @pytest.mark.parametrize(
@@ -212,6 +213,14 @@ def test_both_spellings_of_the_standard_domain_are_one():
     merged = merge(spelled, unary("Neg", opset=21, ir_version=10))
     assert ([(entry.domain, entry.version) for entry in merged.opset_import], merged.ir_version) == ([("", 21)], 10)
     assert_same(run(merged, {"x": X}), [-np.exp(X) / np.exp(X).sum()])
+
+
+def test_weights_are_inputs_only_before_ir_version_4():
+    text = "(float[3] x, float[3] w) => (float[3] y) <float[3] w = {{1, 2, {}}}> {{ y = Mul(x, w) }}"
+    old, other = (parse(text.format(last), 8, 3) for last in (3, 4))
+    assert interface(merge(old, other))[0] == ["x", "w", "w_1"]
+    assert interface(merge(old, unary("Neg")))[0] == ["x"]
+    assert_same(run(merge(old, other), {"x": X}), [X * np.float32([1, 4, 12])])
 
 
 def test_the_machine_learning_opset_is_raised_too():

@@ -64,11 +64,8 @@ def merge(
         _check_connections(merged, connections, kept=ends if outputs is not None else ())
         if inputs is not None or outputs is not None:
             _choose_interface(merged, inputs, outputs, [port.value for port in ends])
+        _dissolve(merged.graph, links)
         _refuse_clashes(merged.graph)
-        for link in links:
-            if link.graph:
-                link.output.replace_with(link.inputs[0])
-                merged.graph.remove(link)
         merge_names.share_weights(merged)
         attach(merged.graph, notes)
         return same_kind(_richest(models), merged)
@@ -165,6 +162,15 @@ def _link(graph: Graph, wires: Sequence[Wire]) -> list[Node]:
     for value in fed:
         merge_wiring.drop_default(value)
     return [graph.add(Node("Identity", [source.value], outputs=[target.value])) for source, target in wires]
+
+
+def _dissolve(graph: Graph, links: Iterable[Node]) -> None:
+    for link in (link for link in links if link.graph):
+        source, target = link.inputs[0], link.output
+        if source.name == target.name:  # then one value serves, even as both an input and an output
+            graph.outputs = [source if value is target else value for value in graph.outputs]
+        target.replace_with(source)
+        graph.remove(link)
 
 
 def _check_connections(merged: Model, wires: Sequence[Wire], kept: Iterable[Port]) -> None:
