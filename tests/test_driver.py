@@ -135,3 +135,13 @@ def test_large_weights_are_transposed_and_reshaped_from_disk(tmp_path, monkeypat
     assert views.is_large(weights.const)
     result.save(tmp_path / "out.onnx")
     assert_equivalent(onnx.load(tmp_path / "out.onnx"), model)
+
+
+def test_a_branch_that_folding_shows_cannot_run_is_removed():
+    model = parse("""(float[N,3] x) => (float[N] y) <int64[1] many = {77}, int64[1] two = {2}, int64[1] one = {1}> {
+        n = Shape<end=1>(x)  rare = Equal(n, many)  width = Shape<start=1>(x)  axes = Sub(width, two)
+        y = If(rare) <then_branch = a () => (float[N] p) { p = Squeeze(x, axes) },
+                      else_branch = b () => (float[N] q) { q = ReduceSum<keepdims=0>(x, one) }> }""")
+    result = onnxgraft.optimize(model)
+    assert operators(result) == ["ReduceSum"]
+    assert_equivalent(result, model)

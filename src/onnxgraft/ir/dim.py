@@ -17,6 +17,10 @@ LARGEST_SIZE = 2**31 - 1
 _serials = itertools.count()
 
 
+class Impossible(ValueError):  # noqa: N818
+    """The sizes are such that a node fails whenever it is run."""
+
+
 class Atom:
     """A symbol, or a function of sizes that is no polynomial. Its bounds tighten as we learn."""
 
@@ -319,7 +323,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) or isinstance(b, int):
         if isinstance(a, int) and isinstance(b, int):
-            raise ValueError(f"sizes {a} and {b} do not broadcast")
+            raise Impossible(f"sizes {a} and {b} do not broadcast")
         return a if isinstance(a, int) else b
     for dim in (a, b):
         if low(dim) > 1:

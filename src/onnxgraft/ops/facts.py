@@ -33,7 +33,7 @@ class Facts:
         """Notes that two sizes must be equal, and returns the simpler."""
         if a != b:
             if isinstance(a, int) and isinstance(b, int):
-                raise ValueError(f"sizes {a} and {b} differ")
+                raise dims.Impossible(f"sizes {a} and {b} differ")
             if self.learning:
                 self._solve(self._resolve(a - b))
         return min(a, b, key=dims.weight)

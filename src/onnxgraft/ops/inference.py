@@ -23,6 +23,8 @@ class Inference:
 
     def __init__(self, functions: Functions | None = None, *, trust_dim_names: bool = False) -> None:
         self.facts = Facts()
+        # Graphs in which a node was found that cannot run.
+        self.failing: set[Graph | None] = set()
         self._functions = functions or {}
         self._trust_dim_names = trust_dim_names
         self._tried_depth = 0
@@ -108,8 +110,10 @@ class Inference:
             return
         try:
             shapes = self._shapes(node, signature)
-        except MALFORMED:
+        except MALFORMED as error:
             shapes = []
+            if learn and isinstance(error, dims.Impossible):
+                self.failing.add(node.graph)
         inputs, followed = node.inputs, False
         for index, value in enumerate(node.outputs):
             sizes = shapes[index] if index < len(shapes) else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from onnxgraft.ir import Dim, DType, Node
+from onnxgraft.ir.dim import Impossible
 from onnxgraft.ops.facts import Facts
 
 # None stands for a size of which nothing is known; it becomes a new symbol.
@@ -61,7 +62,8 @@ def mover(*ops: str) -> Callable[[F], F]:
 def axis_in(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:
-        raise ValueError(f"there is no axis {axis} in rank {rank}")
+        # Some operators take a scalar for a vector.
+        raise (Impossible if rank else ValueError)(f"there is no axis {axis} in rank {rank}")
     return axis % rank
 
 

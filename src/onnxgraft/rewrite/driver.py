@@ -89,14 +89,9 @@ class Driver:
             release(node.outputs)
             self._changed = True
             return []
-        if node.subgraphs:
-            if self._plan.fold_constants and (branch := _taken_branch(node)):
-                self._changed = True
-                return inline_branch(node, branch)
-            self._inference.enter(node)
-            for subgraph in node.subgraphs:
-                # An unknown operator's subgraph may not see the outer graph.
-                self._sweep(subgraph, Available(available if node.signature else None))
+        if node.subgraphs and (branch := self._visit_subgraphs(node, available)):
+            self._changed = True
+            return inline_branch(node, branch)
         self._inference.node(node)
         known = node.signature is not None
         if known and self._plan.fold_constants and self._fold(node, op.graph):
@@ -108,6 +103,20 @@ class Driver:
         for value in node.outputs:
             available.remember(value)
         return []
+
+    def _visit_subgraphs(self, node: Node, available: Available) -> Graph | None:
+        """Returns the branch of an If that every successful run takes, if there is one."""
+        branches = _branches(node) if self._plan.fold_constants else []
+        if branches and (condition := node.inputs[0].const) and condition.size == 1:
+            return branches[not condition.numpy().item()]
+        self._inference.enter(node)
+        self._inference.failing.difference_update(node.subgraphs)
+        for subgraph in node.subgraphs:
+            # An unknown operator's subgraph may not see the outer graph.
+            self._sweep(subgraph, Available(available if node.signature else None))
+        # A branch that cannot run must go: once folding shows the fault, runtimes refuse to load the model.
+        viable = [branch for branch in branches if branch not in self._inference.failing]
+        return viable[0] if len(viable) == 1 else None
 
     def _share(self, node: Node, available: Available) -> bool:
         twins: Sequence[Value] = ()
@@ -201,12 +210,11 @@ def _is_needed_identity(old: Value, new: Value) -> bool:
     return old.graph is not None and not old.graph._can_rename(new)
 
 
-def _taken_branch(node: Node) -> Graph | None:
-    if node.op != "If" or node.signature is None or not (condition := node.inputs[0].const) or condition.size != 1:
-        return None
-    branch = node["then_branch" if condition.numpy().item() else "else_branch"]
-    fits = isinstance(branch, Graph) and len(branch.outputs) == len(node.outputs) and not branch.inputs
-    return branch if fits else None
+def _branches(node: Node) -> list[Graph]:
+    """Those of a well-formed If: then, else."""
+    branches = [node["then_branch"], node["else_branch"]] if node.op == "If" and node.signature else []
+    fit = (isinstance(b, Graph) and len(b.outputs) == len(node.outputs) and not b.inputs for b in branches)
+    return branches if all(fit) else []
 
 
 def _as_mapping(node: Node, proposal: Replacement) -> dict[Value, Value]:
