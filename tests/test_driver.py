@@ -145,3 +145,11 @@ def test_a_branch_that_folding_shows_cannot_run_is_removed():
     result = onnxgraft.optimize(model)
     assert operators(result) == ["ReduceSum"]
     assert_equivalent(result, model)
+
+
+def test_a_rescaled_weight_keeps_its_name():
+    model = with_weights(
+        "(float[N,2] x) => (float[N,3] y) <float two = {2}> { p = MatMul(x, query)  y = Mul(p, two) }",
+        query=noise("query", [2, 3], np.float32),
+    )
+    assert [tensor.name for tensor in onnxgraft.optimize(model).graph.initializer] == ["query"]

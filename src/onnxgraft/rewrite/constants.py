@@ -1,5 +1,7 @@
 """Keeping one copy of each constant."""
 
+from collections.abc import Collection, Iterable
+
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import Graph, Node, Tensor, Value
 
@@ -10,6 +12,14 @@ def lift(node: Node) -> None:
     assert graph
     graph._unlink(node)
     graph._adopt(node.output)
+
+
+def inherit_names(new: Iterable[Value], gone: Collection[Value]) -> None:
+    """A changed weight keeps its name, where its type and shape leave no doubt which it was."""
+    for value in new:
+        alike = [old for old in gone if (old.dtype, old.shape) == (value.dtype, value.shape)]
+        if len(alike) == 1 and not value.name:
+            value.name = alike[0].name
 
 
 class ConstantPool:

@@ -16,7 +16,7 @@ from onnxgraft.ops import Inference
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
 from onnxgraft.ops.registry import MALFORMED
 from onnxgraft.rewrite import cost
-from onnxgraft.rewrite.constants import ConstantPool, lift
+from onnxgraft.rewrite.constants import ConstantPool, inherit_names, lift
 from onnxgraft.rewrite.context import RuleBuilder
 from onnxgraft.rewrite.dead import is_dead, release
 from onnxgraft.rewrite.folding import fold
@@ -162,6 +162,8 @@ class Driver:
         built = [*(value for added in op._nodes for value in added.outputs), *op._constants]
         release(built, keep=set(replacements.values()))
         accepted = replacements and not (rule.is_ours and self._is_worse(replacements, op))
+        if accepted and op._constants:
+            inherit_names(op._constants, cost.freed_by(replacements, replacements.values()).constants)
         accepted = accepted and self._replace(replacements)
         release(built)
         nodes, constants = op._nodes, op._constants
