@@ -42,8 +42,11 @@ def read_feed(path: Path | None) -> dict[str, Array] | None:
         return None
     try:
         with np.load(path) as arrays:
-            return dict(arrays)
-    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+            # A member that is no array comes as bytes, which have no view.
+            return {name: array.view() for name, array in arrays.items()}
+    except MemoryError:
+        raise GraftError(f"{path}: its arrays do not fit in memory, or it is damaged") from None
+    except (ValueError, TypeError, AttributeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise GraftError(f"{path}: not an .npz file of arrays; write one with numpy.savez(path, name=array)") from None
 
 
