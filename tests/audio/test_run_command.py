@@ -1,6 +1,7 @@
 import io
 import pickle
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -84,6 +85,22 @@ def test_sound_is_mixed_down_and_resampled(ran, name, rate):
     ran("echo.onnx", name, "--sample-rate=16000", "-o", "out.npy")
     wanted = -(tone(440, 16000) + tone(1000, 16000))[None] / 2
     np.testing.assert_allclose(np.load("out.npy")[:, 200:-200], wanted[:, 200:-200], atol=2e-4)
+
+
+def test_an_mp3_is_read_in_blocks_without_complaints_from_its_decoder():
+    soundfile.write("a.mp3", voice(13), 16000)
+    command = [sys.executable, "-m", "onnxgraft", "run", "echo.onnx", "a.mp3", "--sample-rate=16000", "-qo", "out.npy"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    np.testing.assert_allclose(-np.load("out.npy")[0], soundfile.read("a.mp3")[0], atol=1e-5)
+
+
+def test_a_cut_wav_gets_a_warning_and_one_from_a_pipe_does_not(cli, ran):
+    whole = Path("a.wav").read_bytes()
+    Path("cut.wav").write_bytes(whole[:8044])
+    outcome = cli("run", "fbank.onnx", "cut.wav", "-o", "out.npy")
+    assert (outcome.status, outcome.err) == (0, "warning: cut.wav: the sound is cut short, at 8000 of 16000 bytes\n")
+    Path("piped.wav").write_bytes(whole[:4] + b"\xff" * 4 + whole[8:40] + b"\xff" * 4 + whole[44:])
+    assert "[48, 23]" in ran("fbank.onnx", "piped.wav", "-o", "out.npy")
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (1, 5, 3), (2, 5, 3), (0, 3)])
@@ -194,6 +211,11 @@ def test_ivectors(cli, ran):
     assert_table(archive("out.ark"), {key: matrix + vectors["a"] for key, matrix in MATRICES.items()})
 
 
+def float_wav_bytes(sound):
+    soundfile.write(file := io.BytesIO(), sound, 16000, "FLOAT", format="WAV")
+    return file.getvalue()
+
+
 def npy_bytes(array, save=np.save):
     save(file := io.BytesIO(), array)
     return file.getvalue()
@@ -208,6 +230,8 @@ def npy_bytes(array, save=np.save):
         ("fbank", "x.wav", wav_bytes(SOUND[:0], 8000), "shorter than one frame: it has 0 samples"),
         ("fbank", "x.wav", wav_bytes(SOUND, 1), "claims 1 samples a second"),
         ("fbank", "x.wav", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("fbank", "x.raw", b"\1" * 999, "does not say its rate"),
+        ("fbank", "x.wav", float_wav_bytes([0, np.nan]), "not finite"),
         ("fbank", "x.wav", b"<!DOCTYPE html>", "a web page"),
         ("fbank", "x.npy", npy_bytes(np.zeros(800, np.int16)), "divide 16-bit integers by 32768"),
         ("twice", "x.wav", wav_bytes(SOUND, 16000), "features --prepend-to"),

@@ -56,7 +56,8 @@ def updated(
     """`estimate` with the frames from `start` to `stop` added. Both are values of `frames_used`."""
     splice = extractor.splice
     times = op.Range(op.Sub(start, splice.left_context), op.Add(stop, splice.right_context), 1)
-    times = op.Max(op.Min(times, op.Sub(frames.stop, 1)), op.Min(op.Sub(frames.stop, 1), 0))
+    # The edge frames repeat. A stream that has no frame yet reads its empty history, and uses none of it.
+    times = op.Min(op.Max(times, 0), op.Sub(frames.stop, 1))
     steps = op.Unsqueeze(op.Range(0, op.Sub(stop, start), 1), axes=[1])
     neighbours = op.Add(steps, splice.offsets + splice.left_context)
     weights, bias = _floats(op, extractor.lda_weights), _floats(op, extractor.lda_bias)
