@@ -177,6 +177,13 @@ def test_old_branches_need_one_shape_and_old_functions_have_no_integers():
         converted(parse(WITH_FUNCTIONS, 11, imports='"local": 1'), 8)
 
 
+def test_an_operator_from_before_its_standard():
+    early = model_of("<float[4] s = {1,2,3,4}> | y = LayerNormalization(x, s)", 13)
+    assert_equivalent(converted(early, 18), early)
+    with pytest.raises(GraftError, match="opset 13 does not define it"):
+        converted(parse("(float[N] x) => (float[N] y) { y = Gelu(x) }", 13), 20)
+
+
 def test_every_step_belongs_to_a_version_that_exists():
     assert [
         (op, version) for op, version in (*UP, *DOWN) if onnx.defs.get_schema(op, version).since_version != version

@@ -44,10 +44,9 @@ def convert(model: Model, target: int, domain: str = "") -> None:
     model.opsets[domain] = target
     if narrowed:
         schemas.check_types(model, narrowed, target)
+    needed = helper.find_min_ir_version_for([helper.make_opsetid(domain, target)], ignore_unknown=True)
     # Version 4 lets weights be other than inputs.
-    model.ir_version = max(
-        model.ir_version, 4, helper.find_min_ir_version_for([helper.make_opsetid(domain, target)], True)
-    )
+    model.ir_version = max(model.ir_version, 4, needed)
 
 
 def _own_default_graphs(model: Model) -> list[Graph]:
@@ -64,11 +63,11 @@ def _own_default_graphs(model: Model) -> list[Graph]:
 def _needs_attribute_values(node: Node, target: int) -> bool:
     assert node.graph
     version = node.graph.opsets.get(node.domain, target)
-    old, new = find_signature(node.domain, node.op_type, version), usable(node.domain, node.op_type, target)
-    if old is None or not _takes_thought(node.domain, node.op_type, version, target):
-        lacking = (name for name, value in node.attributes.items() if isinstance(value, Ref))
-        return old is not None and new is not None and not all(name in new.defaults for name in lacking)
-    return True
+    if _takes_thought(node.domain, node.op_type, version, target):
+        return True
+    new = usable(node.domain, node.op_type, target)
+    referred = {name for name, value in node.attributes.items() if isinstance(value, Ref)}
+    return new is not None and not referred <= new.defaults.keys()
 
 
 @functools.cache
@@ -109,6 +108,8 @@ class _Conversion:
         """Returns the values that may have lost their last reader."""
         assert node.graph
         domain, target = self._domain, self._target
+        if node.op == "LayerNormalization" and version < 17 <= target:
+            version = 17  # ONNX Runtime's tools wrote it, with this meaning, before ONNX adopted it
         first = old = find_signature(domain, node.op_type, version)
         if old is None:
             require(not find_signature(domain, node.op_type, target), f"opset {version} does not define it")
