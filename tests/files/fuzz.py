@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["onnxgraft"]):
     from onnxgraft.io import loading
     from onnxgraft.listing import as_dot, as_text, describe
 
+from tests.rules.test_rules import CASES, build
 from tests.support import traps
 from tests.support.random_graphs import random_case
 
@@ -37,6 +38,7 @@ OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 def seeds():
     models = [*map(traps.read_model, sorted(traps.TRAPS.rglob("*.onnxtxt")))]
     models += (random_case(seed, 1 + seed % 2).model for seed in range(400))
+    models += (build(text, opset) for _, opset, text, _ in (case.values for case in CASES))
     compressed = [onnxgraft.compress(m, form=form) for m in models[::10] for form in ("function", "attribute")]
     return [model for model in models + compressed if model.ByteSize() < 4000]
 
