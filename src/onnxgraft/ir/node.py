@@ -185,10 +185,10 @@ class Node:
 
     @property
     def signature(self) -> Signature | None:
-        """None where the operator is not one that ONNX defines, or has too few or many inputs."""
+        """None where the operator is not one that ONNX defines, or has too few or many inputs or outputs."""
         if self._signature is None and self.graph and not self.op.endswith("<@>"):
             found = find_signature(self._domain, self._op_type, self.graph.opsets.get(self._domain))
-            if found and len(self._inputs) in found.arity and self.outputs:
+            if found and len(self._inputs) in found.arity and len(self.outputs) in found.results:
                 self._signature = found
         return self._signature
 

@@ -41,6 +41,7 @@ class Signature:
         self.schema = schema
         self.since: int = schema.since_version
         self.arity = range(schema.min_input, schema.max_input + 1)
+        self.results = range(1, schema.max_output + 1)
         self.inputs = {formal.name: index for index, formal in enumerate(schema.inputs)}
         self.input_types = [formal.type_str for formal in schema.inputs]
         self.attribute_types = {name: int(a.type) for name, a in schema.attributes.items()}  # type: ignore[call-overload]

@@ -1,5 +1,6 @@
 """Following the elements of small integer tensors, which is where models keep sizes."""
 
+import itertools
 import math
 from typing import Any
 
@@ -42,7 +43,7 @@ def follow(node: Node, facts: Facts) -> None:
                 results = found if isinstance(found, list) else [found]
             except MALFORMED:
                 pass
-    for value, result in zip(node.outputs, results, strict=True):
+    for value, result in itertools.zip_longest(node.outputs, results[: len(node.outputs)]):
         if is_followed(value):
             set_contents(value, result, facts)
 

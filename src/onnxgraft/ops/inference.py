@@ -96,7 +96,7 @@ class Inference:
                 self._tried_depth -= 1
 
         if node.signature:
-            with contextlib.suppress(*MALFORMED, AttributeError):
+            with contextlib.suppress(*MALFORMED):
                 self._apply(control.flows_in(node, try_body if self._tried_depth < _MAX_TRIED_DEPTH else None))
 
     def node(self, node: Node, *, learn: bool = True) -> None:
@@ -153,7 +153,7 @@ class Inference:
         if function := callee(node, self._functions):
             self._call(node, function)
         elif node.signature:
-            with contextlib.suppress(*MALFORMED, AttributeError):
+            with contextlib.suppress(*MALFORMED):
                 self._apply(control.flows_out(node))
 
     def _call(self, node: Node, function: Function) -> None:

@@ -20,7 +20,7 @@ KERNELS: dict[str, Kernel] = {}
 SYMBOLIC: dict[str, Kernel] = {}
 
 # What a rule or kernel raises on a node that could never run. Such nodes may sit in a branch not taken.
-MALFORMED = (LookupError, ValueError, TypeError, ArithmeticError)
+MALFORMED = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
