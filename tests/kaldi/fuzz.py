@@ -6,6 +6,7 @@ python -m tests.kaldi.fuzz binary|text|descriptors -max_total_time=60
 
 import contextlib
 import os
+import random
 import re
 import sys
 import tempfile
@@ -45,6 +46,23 @@ def as_network(data):
     return network(outer, a="input", b=inner, ivector=True).encode("latin-1")
 
 
+def mutate(data, max_size, seed):
+    """Most of a file is weights, so go for what follows a tag or a key, often with a number that is a limit."""
+    choice = random.Random(seed)
+    places = [match.end() for match in re.finditer(rb"> |=", data)]
+    if not places or choice.random() < 0.1:
+        return atheris.Mutate(data, max_size)
+    at, number = choice.choice(places), choice.choice([0, 1, 2, 3, 7, -1, -9, 400, 5000, 10**6, 2**31 - 1])
+    if choice.random() < 0.4:
+        new = atheris.Mutate(data[at : at + 24], 32) + data[at + 24 :]
+    elif data[at : at + 1] == b"\4":
+        at += 1 + choice.choice([0, 0, 4, 5, 8])
+        new = number.to_bytes(4, "little", signed=True) + data[at + 4 :]
+    else:
+        new = re.sub(rb"-?[\d.]+", b"%d" % number, data[at:], count=1)
+    return (data[:at] + new)[:max_size]
+
+
 def main(target, *flags):
     def attempt(data):
         Path("model").write_bytes(as_network(data[1:]) if target == "descriptors" else data[1:])
@@ -60,7 +78,7 @@ def main(target, *flags):
         Path("corpus", str(index)).write_bytes(bytes([index % 3]) + data)
     words = "Offset( Append( Sum( Scale( Const( IfDefined( Failover( ReplaceIndex( Round( Switch( ) , a b input ivector"
     Path("words").write_text("".join(f'"{word}"\n' for word in words.split()))
-    atheris.Setup([sys.argv[0], "corpus", "-timeout=20", "-dict=words", *flags], attempt)
+    atheris.Setup([sys.argv[0], "corpus", "-timeout=20", "-dict=words", *flags], attempt, custom_mutator=mutate)
     atheris.Fuzz()
 
 

@@ -13,7 +13,7 @@ class RandomNetwork:
         self.lines = [f"input-node name=input dim={DIM}"]
         self.pool = ["input"]
         self.has_ivector = self.chance(0.4)
-        self.xvector = self.chance(0.1) and not self.has_ivector
+        self.xvector = self.chance(0.25) and not self.has_ivector
         self.subsampling = 1 if self.xvector else self.pick(1, 1, 2, 3, 3, 4)
         # Many networks should be able to stream, which a backward layer prevents.
         self.directions = self.pick([-1], [-1], [-1, 1])

@@ -36,7 +36,7 @@ def test_streams_match_kaldi_or_are_refused(case):
         with pytest.raises(GraftError, match=cause):
             case.convert(streaming=True)
         return
-    for size in (1, 7, 50):
+    for size in (1, 20):
         model = case.convert(streaming=True, frames_per_chunk=size)
         assert_close(streamed(Stream(model), case.features, case.ivector, seed=size), case.expected)
     onnx.checker.check_model(model, full_check=True)

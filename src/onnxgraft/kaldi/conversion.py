@@ -19,6 +19,7 @@ from onnxgraft.kaldi.formats.files import Nnet, read_nnet
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
 from onnxgraft.kaldi.options import FRAMES_PER_CHUNK, Options, flag
 from onnxgraft.kaldi.reader import opened
+from onnxgraft.kaldi.signals.kinds import LayerError
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
 from onnxgraft.model import Model, paused_gc
@@ -95,7 +96,13 @@ def convert_path(path: Path, options: Options) -> Model:
 def opened_nnet(path: Path) -> Iterator[Nnet]:
     """Errors inside the block name the file. Infinite or huge weights are carried over without complaint."""
     with opened(path) as reader, np.errstate(all="ignore"), paused_gc():
-        yield read_nnet(reader)
+        nnet = read_nnet(reader)
+        try:
+            yield nnet
+        except LayerError as error:
+            if isinstance(nnet, Nnet3) and error.name in nnet.nodes:
+                nnet.refuse(error.name, error.cause)
+            raise
 
 
 def network_of(nnet: Nnet, options: Options) -> Network:

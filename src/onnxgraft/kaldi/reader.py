@@ -83,6 +83,10 @@ class Reader:
         if not self.peek():
             self._cut_short()
 
+    def unexpected(self, wanted: str, word: str) -> NoReturn:
+        self.require_more()
+        self.fail(f"expected {wanted}, found {quoted(word)}")
+
     # Tokens
 
     def _next_token(self) -> re.Match[bytes]:
@@ -110,8 +114,7 @@ class Reader:
         """Reads the next token, which must be one of `tags`."""
         word = self.token()
         if word not in tags:
-            self.require_more()
-            self.fail(f"expected {' or '.join(tags)}, found {quoted(word)}")
+            self.unexpected(" or ".join(tags), word)
         return word
 
     def line(self) -> str:
@@ -174,7 +177,7 @@ class Reader:
     # Arrays
 
     def _bracketed(self) -> bytes:
-        start = _BRACKET.match(self.data, self.position) or self.fail(f"expected [, found {quoted(self.token())}")
+        start = _BRACKET.match(self.data, self.position) or self.unexpected("[", self.token())
         end = self.data.find(b"]", start.end())
         if end < 0:
             self._cut_short(": a [ is never closed")

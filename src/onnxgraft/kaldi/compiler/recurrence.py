@@ -10,10 +10,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from onnxgraft.errors import GraftError
 from onnxgraft.kaldi.compiler.grid import Grid
 from onnxgraft.kaldi.signals.availability import Availability
-from onnxgraft.kaldi.signals.kinds import At, Feedback, Select, Signal, WindowSum, offset_of
+from onnxgraft.kaldi.signals.kinds import NO_DELAY, At, Feedback, LayerError, Select, Signal, WindowSum, offset_of
 from onnxgraft.kaldi.signals.order import acyclic_order
 
 FORWARD, BACKWARD = 1, -1
@@ -53,9 +52,11 @@ def plan_recurrence(
     """`wanted` has the times that are read from outside; `begins` tells where, in a direction, availability begins."""
     name = next(signal.name for signal in group if isinstance(signal, Feedback))
     members = set(group)
-    edges = [_Edge(a, b, offset_of(a)) for a in reversed(group) for b in a.operands if b in members]
+    # With readers first, a pass over the edges follows every path up to the next `Feedback`.
+    ordered, _ = acyclic_order(group, lambda x: () if isinstance(x, Feedback) else x.operands)
+    edges = [_Edge(a, b, offset_of(a)) for a in reversed(ordered) for b in a.operands if b in members]
     if any(isinstance(signal, At | WindowSum) for signal in group):
-        raise GraftError(f"the recurrence through {name!r} passes through ReplaceIndex or statistics")
+        raise LayerError(name, "a recurrence through ReplaceIndex or statistics cannot be converted")
     period = next(iter(wanted.values())).period
     step = _step(edges, wanted, period)
     for direction in (FORWARD, BACKWARD):
@@ -67,18 +68,18 @@ def plan_recurrence(
         lags = {(a, b): (heads[b] - heads[a] - direction * offset) // step for a, b, offset in edges}
         order, cycle = acyclic_order(group, lambda a: [b for b in a.operands if lags.get((a, b)) == 0])  # noqa: B023
         if cycle:
-            raise GraftError(f"{name!r} is on a cycle with no delay; a recurrence needs IfDefined(Offset(...))")
+            raise LayerError(name, NO_DELAY)
         starts = {x: -direction * tail for x, (tail, _) in ends.items()}
         tails = _furthest(starts, list(_up_to_start(edges, starts, direction, begins)), -direction)
         if tails is None:
-            raise GraftError(f"the recurrence through {name!r} needs no input, so it has no first frame")
+            raise LayerError(name, "its recurrence needs no input, so it has no first frame")
         width = max(w for w in range(1, min(filter(None, lags.values())) + 1) if period // step % w == 0)
         times = max(period // step, *((heads[x] + tails[x]) // step + 1 for x in tails))
         span = step * (-(-times // width) * width - 1)
         lasts = {x: head if direction == FORWARD else span - head for x, head in heads.items()}
         grids = {x: Grid.every(step, last - span, last, period) for x, last in lasts.items()}
         return Recurrence(name, order, list(wanted), direction, step, width, grids)
-    raise GraftError(f"the recurrence through {name!r} reads both its past and its future")
+    raise LayerError(name, "its recurrence reads both its past and its future")
 
 
 def _step(edges: list[_Edge], wanted: Mapping[Signal, Grid], period: int) -> int:
@@ -97,7 +98,7 @@ def _step(edges: list[_Edge], wanted: Mapping[Signal, Grid], period: int) -> int
 def _furthest(known: dict[Signal, int], edges: list[_Edge], sign: int) -> dict[Signal, int] | None:
     """The longest paths over `sign * offset` (Bellman-Ford); None if a cycle makes them endless."""
     reached = dict(known)
-    for _ in range(len(edges) + 1):
+    for _ in range(sum(isinstance(edge.reader, Feedback) for edge in edges) + 2):
         before = dict(reached)
         for reader, source, offset in edges:
             if reader in reached:

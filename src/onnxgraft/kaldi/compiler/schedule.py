@@ -116,7 +116,8 @@ class Schedule:
         first = first if begin is None else min(max(first, begin - (begin - first) % step), last)
         if end is None or end >= last:
             return dataclasses.replace(whole, first=first) if not grid.grows or last - first >= self.period else whole
-        self.useful_blocks = max(self.useful_blocks, (last - end) // self.period + 2)
+        # The end of what is available moves with the end of the run, so that may not come too early.
+        self.useful_blocks = math.inf if grid.grows else max(self.useful_blocks, (last - end) // self.period + 2)
         return Grid.every(step, first, max(end - (end - first) % step, first + self.period - step), self.period)
 
     def _begins(self, when: Availability, direction: int) -> int | None:

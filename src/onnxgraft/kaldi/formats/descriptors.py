@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.kaldi.formats.components import MAX_NESTING
 from onnxgraft.kaldi.reader import quoted
 from onnxgraft.kaldi.signals import algebra, availability
 from onnxgraft.kaldi.signals.availability import ALWAYS, MAX_PERIOD, Availability
 from onnxgraft.kaldi.signals.kinds import Signal, checked_dim
 
-MAX_DEPTH = 4 * MAX_NESTING
+MAX_DEPTH = 300
 
 # Each form's arguments, as a pattern over d: descriptor, i: integer, f: number and v: the word t or x.
 _FORMS = {

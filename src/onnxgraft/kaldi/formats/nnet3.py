@@ -19,7 +19,7 @@ from onnxgraft.kaldi.reader import Reader, quoted
 from onnxgraft.kaldi.signals import algebra, availability
 from onnxgraft.kaldi.signals.availability import ALWAYS, FEATURES, IVECTOR, NEVER
 from onnxgraft.kaldi.signals.blocks import quotient
-from onnxgraft.kaldi.signals.kinds import Features, Feedback, IVector, checked_dim, label
+from onnxgraft.kaldi.signals.kinds import NO_DELAY, Features, Feedback, IVector, checked_dim, label
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.signals.order import acyclic_order, strong_components
 
@@ -180,9 +180,7 @@ class _Wiring:
         for group in groups:
             order, cycle = acyclic_order(group, lambda key: [s for s, optional in self._reads[key] if not optional])
             if cycle:
-                self._net.refuse(
-                    cycle.name, "it is on a cycle with no delay; a recurrence needs IfDefined(Offset(...))"
-                )
+                self._net.refuse(cycle.name, NO_DELAY)
             for key in order:
                 result = self._done[key] = self._node(key)
                 label(result.signal, key.name)

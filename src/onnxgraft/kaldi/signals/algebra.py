@@ -35,7 +35,9 @@ from onnxgraft.ops import Builder
 
 # A gain beyond this, or below its inverse, could take weights out of float32's range.
 _MOST_GAIN = 1e12
+# A join of more parts stays one signal when it is shifted, joined again or cut.
 _MOST_PARTS = 256
+MAX_PARTS = 10_000
 
 
 def same_dim(*signals: Signal) -> int:
@@ -46,7 +48,7 @@ def same_dim(*signals: Signal) -> int:
 
 def share(x: Signal) -> None:
     """Notes that `x` has several readers."""
-    x.shared = _unscaled(x)[0].shared = True
+    x.shared = _core(x).shared = True
 
 
 # Functions of one frame
@@ -70,6 +72,10 @@ def apply(operator: str, *operands: Signal | float) -> Signal:
         return op.node(operator, *values, *numbers).output
 
     return Map(max(x.dim for x in signals), signals, build, operator)
+
+
+def _core(x: Signal) -> Signal:
+    return x.operands[0] if isinstance(x, Scaled) else x
 
 
 def _unscaled(x: Signal) -> tuple[Signal, Array, Array]:
@@ -181,8 +187,18 @@ def parts_of(x: Signal) -> Sequence[Signal]:
     return x.operands if isinstance(x, Append) and len(x.operands) <= _MOST_PARTS else [x]
 
 
+def _checked_parts(count: int) -> int:
+    if count > MAX_PARTS:
+        raise GraftError(f"it joins or cuts more than {MAX_PARTS:,} parts, which is the limit")
+    return count
+
+
 def append(signals: Iterable[Signal]) -> Signal:
-    given = list(signals)
+    given: list[Signal] = []
+    count = 0
+    for signal in signals:
+        given.append(signal)
+        count = _checked_parts(count + len(parts_of(_core(signal))))
     if len(given) == 1:
         return given[0]
     dim = checked_dim(sum(x.dim for x in given))
@@ -212,6 +228,7 @@ def columns(x: Signal, start: int, dim: int) -> Signal:
 
 
 def split(x: Signal, dims: Sequence[int]) -> list[Signal]:
+    _checked_parts(len(dims))
     if sum(dims) != x.dim:
         raise GraftError(f"parts of {sum(dims)} columns in all do not fit the dimension {x.dim}")
     return [columns(x, end - dim, dim) for dim, end in zip(dims, itertools.accumulate(dims), strict=True)]
@@ -263,5 +280,5 @@ def window_sum(when: Availability, x: Signal, offsets: range) -> Signal:
     """The sum over the offsets at which `x` is available. Where there are none, anything."""
     if len(offsets) == 1:
         return shift(x, offsets[0])
-    parts = split(x, [part.dim for part in parts_of(_unscaled(x)[0])])
+    parts = split(x, [part.dim for part in parts_of(_core(x))])
     return append(WindowSum(part.dim, (part,), when, offsets) for part in parts)

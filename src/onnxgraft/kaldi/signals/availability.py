@@ -17,13 +17,13 @@ import numpy as np
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.signals.order import acyclic_order, postorder
+from onnxgraft.kaldi.signals.order import postorder
 
 MAX_CONTEXT = 5_000
 MAX_REACH = 100_000
 MAX_PERIOD = 360
 _FIRST_WINDOW = 40
-_MOST_ROUNDS = 8
+_MOST_WORK = 10**9
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -34,16 +34,27 @@ class Availability:
     operands: Sequence[Availability] = ()
     reach: int = 0
     period: int = 1
+    # For the usual case, in which the input is needed at two offsets and all between.
+    span: tuple[int, int] | None = None
+
+
+def _spanning(low: int, high: int) -> Availability:
+    def rule(line: Timeline) -> Array:
+        return np.where(line.times + low >= line.start, line.times + high, np.inf)
+
+    return Availability(rule, reach=max(abs(low), abs(high)), span=(low, high))
 
 
 ALWAYS = Availability(lambda line: np.full_like(line.times, -np.inf))
 NEVER = Availability(lambda line: np.full_like(line.times, np.inf))
-FEATURES = Availability(lambda line: np.where(line.times >= line.start, line.times, np.inf))
+FEATURES = _spanning(0, 0)
 IVECTOR = Availability(lambda line: np.where((line.times == 0) | line.probing, -np.inf, np.inf))
 
 
 def all_of(parts: Iterable[Availability]) -> Availability:
     kept = [part for part in dict.fromkeys(parts) if part is not ALWAYS] or [ALWAYS]
+    if ends := [end for part in kept for end in part.span or ()]:
+        kept = [_spanning(min(ends), max(ends)), *(part for part in kept if not part.span)]
     return kept[0] if len(kept) == 1 else Availability(lambda _, *needs: functools.reduce(np.maximum, needs), kept)
 
 
@@ -58,6 +69,8 @@ def _moved(source: Availability, to: Callable[[Array], Array], reach: int, perio
 
 
 def shifted(source: Availability, offset: int) -> Availability:
+    if source.span:
+        return _spanning(source.span[0] + offset, source.span[1] + offset)
     return _moved(source, lambda times: times + offset, abs(offset)) if offset else source
 
 
@@ -83,7 +96,7 @@ def somewhere(source: Availability, offsets: range) -> Availability:
             covered += more
         return line.pick(needs, line.times + offsets[0])
 
-    return Availability(rule, [source], abs(offsets[0]) + abs(offsets[-1]))
+    return Availability(rule, [source], offsets[-1] - min(offsets[0], 0))
 
 
 def pending() -> Availability:
@@ -107,9 +120,10 @@ class Timeline:
     """
 
     def __init__(self, roots: Iterable[Availability], start: int, *, probing: bool = False) -> None:
-        order, cycle = acyclic_order(postorder(roots, lambda a: a.operands), lambda a: a.operands)
+        order, cycles = postorder(roots, lambda a: a.operands), 0
         reaches: dict[Availability, int] = {}
         for item in order:
+            cycles += any(source not in reaches for source in item.operands)
             reaches[item] = item.reach + max((reaches.get(source, 0) for source in item.operands), default=0)
         reach = max(reaches.values(), default=0)
         if reach > MAX_REACH:
@@ -118,12 +132,15 @@ class Timeline:
         self.period = common_period(item.period for item in order)
         self._edge = ((2 * reach + abs(start)) // self.period + 3) * self.period
         self.times = np.arange(-self._edge - reach, self._edge + reach, dtype=np.float32)
+        if len(order) * len(self.times) * max(self.period, 10) > _MOST_WORK:
+            raise GraftError(f"so many layers with offsets of up to {reach:,} frames are beyond our limits")
         self._needs = dict.fromkeys(order, NEVER.rule(self))
-        for _ in range(_MOST_ROUNDS):
+        # A recurrence through Failover makes a cycle here too, which settles at once or never.
+        for _ in range(cycles + 2):
             before = dict(self._needs)
             for item in order:
                 self._needs[item] = item.rule(self, *(self._needs[source] for source in item.operands))
-            if cycle is None or all(np.array_equal(before[item], self._needs[item]) for item in order):
+            if not cycles or all(np.array_equal(before[item], self._needs[item]) for item in order):
                 return
         raise GraftError("a Failover waits on its own past without end; Kaldi cannot compute that either")
 

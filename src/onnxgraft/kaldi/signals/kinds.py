@@ -17,6 +17,15 @@ from onnxgraft.kaldi.signals.availability import Availability
 from onnxgraft.kaldi.signals.order import postorder
 
 MAX_DIM = 1 << 20
+NO_DELAY = "it is on a cycle with no delay; a recurrence needs IfDefined(Offset(...))"
+
+
+class LayerError(GraftError):
+    """A fault that is found in the signals, for which a file can tell the place of the layer."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"layer {name!r}: {cause}")
+        self.name, self.cause = name, cause
 
 
 def checked_dim(dim: int) -> int:
