@@ -102,6 +102,18 @@ def test_inserting_a_node():
     assert result(model) == [[4, -4]]
 
 
+def test_rewiring_a_node_with_many_inputs():
+    model = model_of(f"(float[N] x) => (float[N] y) {{ a = Neg(x)  b = Abs(x)  y = Sum({', '.join('ab' * 50)}) }}")
+    a, b, x = map(model.graph.value, "abx")
+    total = model.graph.nodes[-1]
+    a.replace_with(b)
+    assert (total.input(0), a.readers) == (b, [])
+    b.replace_with(x)
+    assert (total.inputs, result(model)) == ((x,) * 100, [[-100, 200]])
+    total.inputs = [a]
+    assert (len(x.readers), result(model)) == (2, [[1, -2]])
+
+
 def test_an_output_keeps_its_name():
     model = model_of(PLAIN)
     y = model.graph.value("y")

@@ -10,8 +10,9 @@ from onnx import FunctionProto, GraphProto
 
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir.node import Node
+from onnxgraft.ir.rewiring import Rewiring
 from onnxgraft.ir.tensor import Tensor
-from onnxgraft.ir.value import Value, swapped
+from onnxgraft.ir.value import Value
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 
@@ -39,7 +40,7 @@ class Graph:
         self._nodes: dict[Node, None] = {}
         self._initializers: dict[Value, None] = {}
         self._inputs: tuple[Value, ...] = ()
-        self._outputs: tuple[Value, ...] = ()
+        self._outputs = Rewiring(())
         # Values that training info or quantisation annotations name. They count as outputs.
         self._pinned: tuple[Value, ...] = ()
         # The fields that we do not model.
@@ -84,16 +85,16 @@ class Graph:
     @property
     def outputs(self) -> tuple[Value, ...]:
         """Assign to change them."""
-        return self._outputs
+        return self._outputs.values
 
     @outputs.setter
     def outputs(self, values: Iterable[Value]) -> None:
         self._export(tuple(values), self._pinned)
 
     def _export(self, outputs: tuple[Value, ...], pinned: tuple[Value, ...]) -> None:
-        for value in self._outputs + self._pinned:
+        for value in self.outputs + self._pinned:
             value._exports -= 1
-        self._outputs, self._pinned = outputs, pinned
+        self._outputs, self._pinned = Rewiring(outputs), pinned
         for value in outputs + pinned:
             value._exports += 1
 
@@ -187,7 +188,8 @@ class Graph:
         new.name, new._declared = old.name, old._declared
         if new.dtype is None:
             new.dtype, new.shape, new._container = old.dtype, old.shape, old._container
-        self._outputs, self._pinned = swapped(self._outputs, old, new), swapped(self._pinned, old, new)
+        self._outputs.swap(old, new)
+        self._pinned = tuple(new if value is old else value for value in self._pinned)
         new._exports, old._exports = old._exports, 0
 
     def sort(self) -> None:

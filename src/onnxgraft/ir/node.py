@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from onnx import NodeProto
 
+from onnxgraft.ir.rewiring import Rewiring
 from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.ir.tensor import Tensor
 from onnxgraft.ir.value import Unknown, Value
@@ -15,6 +16,7 @@ from onnxgraft.ir.value import Unknown, Value
 if TYPE_CHECKING:
     from onnxgraft.ir.graph import Graph
 
+_FEW_INPUTS = 32
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -36,6 +38,7 @@ class Node:
         "_domain",
         "_inputs",
         "_op_type",
+        "_rewiring",
         "_signature",
         "_source",
         "attributes",
@@ -67,6 +70,8 @@ class Node:
         self._source: NodeProto | None = None
         self._signature: Signature | None = None
         self._inputs: tuple[Value, ...] = ()
+        # Where there is one, it has the present inputs, and `_inputs` gives only their number.
+        self._rewiring: Rewiring | None = None
         self.inputs = inputs
         self.outputs = tuple([Value() for _ in range(outputs)] if isinstance(outputs, int) else outputs)
         for value in self.outputs:
@@ -92,15 +97,26 @@ class Node:
     @property
     def inputs(self) -> tuple[Value, ...]:
         """Assign to rewire the node. None leaves an optional input out."""
-        return self._inputs
+        return self._rewiring.values if self._rewiring else self._inputs
 
     @inputs.setter
     def inputs(self, values: Iterable[Value | None]) -> None:
+        if self._rewiring:
+            self._inputs, self._rewiring = self._rewiring.values, None
         for value in self._inputs:
             value._uses.pop(self, None)
         self._inputs = tuple([value or Value._omitted() for value in values])
         for value in self._inputs:
             value._uses[self] = None
+
+    def _swap_input(self, old: Value, new: Value) -> None:
+        if len(self._inputs) > _FEW_INPUTS:
+            self._rewiring = self._rewiring or Rewiring(self._inputs)
+            self._rewiring.swap(old, new)
+        else:
+            self._inputs = tuple([new if value is old else value for value in self._inputs])
+        del old._uses[self]
+        new._uses[self] = None
 
     @property
     def output(self) -> Value:
@@ -111,8 +127,8 @@ class Node:
     def reads(self) -> tuple[Value, ...]:
         """The inputs, and the outer values that subgraphs capture."""
         if not self.subgraphs:
-            return self._inputs
-        return (*self._inputs, *(value for graph in self.subgraphs for value in graph.captures()))
+            return self._rewiring.values if self._rewiring else self._inputs
+        return (*self.inputs, *(value for graph in self.subgraphs for value in graph.captures()))
 
     @property
     def parents(self) -> list[Node]:
@@ -204,7 +220,8 @@ class Node:
         if isinstance(key, str):
             signature = self.signature
             key = signature.inputs.get(key, len(self._inputs)) if signature else len(self._inputs)
-        return self._inputs[key] if key < len(self._inputs) and not self._inputs[key].omitted else None
+        inputs = self.inputs
+        return inputs[key] if key < len(inputs) and not inputs[key].omitted else None
 
     def operand(self, name: str) -> tuple[Any, ...] | None:
         """The numbers or sizes in an operand, whether this opset has it as attribute or as input."""

@@ -141,21 +141,10 @@ class Value:
             return
         for reader in self.readers:
             if reader is not other.producer:
-                reader._inputs = swapped(reader._inputs, self, other)
-                del self._uses[reader]
-                other._uses[reader] = None
+                reader._swap_input(self, other)
         if self._exports and self.graph:
             self.graph._replace_output(self, other)
 
     def __repr__(self) -> str:
         shape = "" if self.shape is None else list(self.shape)
         return f"Value({self.name!r}, {self.dtype or '?'}{shape})"
-
-
-def swapped(values: tuple[Value, ...], old: Value, new: Value) -> tuple[Value, ...]:
-    """With no loop in Python over the others, as a node or a graph may have thousands."""
-    items, at = list(values), -1
-    for _ in range(values.count(old)):
-        at = values.index(old, at + 1)
-        items[at] = new
-    return tuple(items)

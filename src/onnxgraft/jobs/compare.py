@@ -81,7 +81,7 @@ def _compare(
     rtol: float | None,
 ) -> Comparison:
     for model, other, label in ((a, b, labels[1]), (b, a, labels[0])):
-        names = [value.name for value in other.graph.inputs]
+        names = dict.fromkeys(value.name for value in other.graph.inputs)
         for value in required_inputs(model):
             if value.name not in names:
                 raise GraftError(f"{label} has no input {value.name!r}; its inputs are {', '.join(map(repr, names))}")

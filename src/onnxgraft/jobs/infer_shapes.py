@@ -49,8 +49,9 @@ def _keep_interface(graph: Graph) -> None:
     for value in graph.inputs:
         if value._declared is not None:
             restore_declared(value)
+    inputs = set(graph.inputs)
     for value in graph.outputs:
-        if value._declared is not None and value not in graph.inputs:
+        if value._declared is not None and value not in inputs:
             complete_declaration(value)
 
 

@@ -50,7 +50,8 @@ def _fix_shape(value: Value, sizes: Sequence[int]) -> None:
 
 def restore_interface(model: Model, *, sharpen: bool = False) -> None:
     """Forgets what was inferred. Outputs keep their declared sizes, unless inference refutes them."""
-    inferred = {value: value.shape for value in model.graph.outputs if value not in model.graph.inputs}
+    inputs = set(model.graph.inputs)
+    inferred = {value: value.shape for value in model.graph.outputs if value not in inputs}
     for root in model._roots():
         forget(root)
     for value, found in inferred.items():

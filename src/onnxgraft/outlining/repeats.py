@@ -57,6 +57,7 @@ def find_repeats(graphs: Iterable[Graph], kind_of: Callable[[Node], Hashable]) -
 
 def _pieces(graph: Graph, kind_of: Callable[[Node], Hashable]) -> Iterable[_Piece]:
     pieces: dict[Node | None, _Piece] = {}
+    ports = {value: port for node in graph._nodes for port, value in enumerate(node.outputs)}
     for node in graph._sorted():
         piece = _Piece(node, kind_of(node), len(pieces))
         for index, value in enumerate(node.reads):
@@ -64,7 +65,7 @@ def _pieces(graph: Graph, kind_of: Callable[[Node], Hashable]) -> Iterable[_Piec
                 piece.feeders[feeder] = None
                 piece.depth = max(piece.depth, feeder.depth + 1)
                 if feeder.kind is not None:
-                    edge = feeder.last, feeder.last.outputs.index(value), node, index
+                    edge = feeder.last, ports[value], node, index
                     feeder.readers.setdefault(piece, []).append(edge)
         piece.feeders = {feeder: None for feeder in piece.feeders if feeder.kind is not None}
         pieces[node] = piece

@@ -196,7 +196,7 @@ class Driver:
             if _is_needed_identity(old, new):
                 changed |= bool(old._uses)
                 for reader in old.readers:
-                    reader.inputs = [new if value is old else value for value in reader.inputs]
+                    reader._swap_input(old, new)
             else:
                 old.replace_with(new)
                 changed = True
