@@ -29,6 +29,15 @@ def multiplying(levels, last=None):
     return _calling(*twice, last or _function(f"F{levels}", "b = Sin(a)"))
 
 
+def _multiplying_a_graph(levels):
+    """Each function calls the next once, with a graph that holds its own graph twice."""
+    both = "c = Constant<value = bool {1}>()  b = If<then_branch: graph = @g, else_branch: graph = @g>(c)"
+    bodies = [f"b = local.F{i + 1}<g = g () => (float r) {{ {both.replace('b =', 'r =')} }}>(a)" for i in range(levels)]
+    functions = [_function(f"F{i} <g>", body) for i, body in enumerate([*bodies, both])]
+    call = "y = local.F0<g = g () => (float k) { k = Constant<value_float = 1.0>() }>(x)"
+    return _text(f"(float[N] x) => (float y) {{ {call} }}" + "".join(functions))
+
+
 def _claiming_terabytes():
     model = weighted()
     model.graph.initializer[0].CopyFrom(onnx.TensorProto(name="w", dims=[10**6, 10**6], data_type=1, float_data=[1]))
@@ -73,6 +82,7 @@ UNREADABLE = {
 # These can be inspected, but not inlined.
 TOO_LARGE = {
     "multiplying": (multiplying(40), "the limit is 1,000,000"),
+    "multiplying a graph": (_multiplying_a_graph(28), "the limit is 1,000,000"),
     "multiplying to nothing": (multiplying(40, '<domain: "local", opset_import: ["": 18]> F40 (a) => (a) {}'), "limit"),
 }
 

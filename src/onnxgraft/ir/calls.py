@@ -1,16 +1,19 @@
 """Calls of local functions."""
 
 import graphlib
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypeAlias
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir.clone import Cloner
-from onnxgraft.ir.graph import Function, FunctionKey, Graph
-from onnxgraft.ir.node import Node
+from onnxgraft.ir.graph import Function, FunctionKey, Graph, graphs_in
+from onnxgraft.ir.node import Node, Ref
 from onnxgraft.ir.value import Value
 
 Functions: TypeAlias = Mapping[FunctionKey, Function]
+# Under None, the nodes after inlining. Under the name of a function's attribute, the copies made of it.
+_Size: TypeAlias = Counter[str | None]
 
 MAX_NESTING = 64
 MAX_INLINED_NODES = 1_000_000
@@ -62,14 +65,28 @@ def inlined_size(graph: Graph, functions: Functions) -> int:
         order = list(graphlib.TopologicalSorter(calls).static_order())
     except graphlib.CycleError as error:
         raise GraftError(f"function {error.args[1][0].name!r} calls itself, which ONNX forbids") from None
-    size: dict[Graph, int] = {}
+    size: dict[Graph, _Size] = {}
     depth: dict[Graph, int] = {}
     for body in order:
-        size[body] = sum(1 for _ in body.walk()) + sum(max(size[f] - 1, 0) for f in calls[body])
+        size[body] = _size(body, functions, size)
         depth[body] = _nesting(body) + max((depth[f] for f in calls[body]), default=0)
         if depth[body] > MAX_NESTING:
             raise GraftError(f"calls and subgraphs in {body.name!r} nest more than {MAX_NESTING} deep")
-    return size[graph]
+    return size[graph][None]
+
+
+def _size(graph: Graph, functions: Functions, known: Mapping[Graph, _Size]) -> _Size:
+    total: _Size = Counter()
+    for node in graph._nodes:
+        function = callee(node, functions) if functions else None
+        total[None] += max(known[function][None], 1) if function else 1
+        for name, value in (function.attributes | node.attributes if function else node.attributes).items():
+            copies = known[function][name] if function else 1
+            if isinstance(value, Ref):
+                total[value.name] += copies
+            for subgraph in graphs_in(value):
+                total.update({key: count * copies for key, count in _size(subgraph, functions, known).items()})
+    return total
 
 
 def _nesting(graph: Graph) -> int:

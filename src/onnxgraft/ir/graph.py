@@ -237,3 +237,9 @@ class Function(Graph):
     @property
     def key(self) -> FunctionKey:
         return self.domain, self.name, self.overload
+
+
+def graphs_in(attribute: object) -> tuple[Graph, ...]:
+    if isinstance(attribute, tuple):
+        return attribute if attribute and isinstance(attribute[0], Graph) else ()
+    return (attribute,) if isinstance(attribute, Graph) else ()

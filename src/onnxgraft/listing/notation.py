@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto
 
-from onnxgraft.ir import Graph, Node, Ref, Tensor, Value
+from onnxgraft.ir import Node, Ref, Tensor, Value
 from onnxgraft.ir.dim import LARGEST_SIZE
+from onnxgraft.ir.graph import graphs_in
 from onnxgraft.ir.signature import find_signature
 
 _LITERAL_ELEMENTS = 8
@@ -123,10 +124,6 @@ def attributes(node: Node) -> list[str]:
         for name, value in node.attributes.items()
         if not graphs_in(value) and not _goes_without_saying(node, name, value)
     ]
-
-
-def graphs_in(attribute: object) -> list[Graph]:
-    return [item for item in (attribute if isinstance(attribute, tuple) else [attribute]) if isinstance(item, Graph)]
 
 
 def _goes_without_saying(node: Node, name: str, value: object) -> bool:

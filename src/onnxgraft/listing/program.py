@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from onnxgraft.ir import DType, Function, Graph, Node, Value
 from onnxgraft.ir.calls import callee
+from onnxgraft.ir.graph import graphs_in
 from onnxgraft.ir.names import Namer
 from onnxgraft.listing import notation
 from onnxgraft.listing.notation import Term, literal_of, quoted
@@ -135,7 +136,7 @@ class _Lister:
         sections = [
             self.section(quoted(name), graph)
             for name, attribute in sorted(node.attributes.items(), key=lambda item: item[0] == "else_branch")
-            for graph in notation.graphs_in(attribute)
+            for graph in graphs_in(attribute)
         ]
         yield Statement(list(map(self._variable, node.outputs)), term, sections)
 
