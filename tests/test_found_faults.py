@@ -48,6 +48,12 @@ OPTIMIZE = {
         f"""(float[N] x) => (float[N] y) {{ y = local.F(x) }}
             {LOCAL} F (v) => (r) {{ k = Constant<value = float {{3}}>() a = Sub(k, v) b = Mul(k, a) r = Mul(k, b) }}""",
     ),
+    "an empty part that does not fit": (
+        18,
+        {},
+        """(float[3,N] x) => (float[3,M] y) <int64[1] none = {0}> {
+            z = Abs(none) s = Concat<axis=0>(z, z) e = ConstantOfShape(s) y = Concat<axis=1>(e, x) }""",
+    ),
     "default axes that onnx's checker overlooks": (
         9,
         {"opset": 13},

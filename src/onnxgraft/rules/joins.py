@@ -1,6 +1,7 @@
 """Joining tensors, and taking joined ones apart."""
 
 from onnxgraft.ir import Node, Value
+from onnxgraft.ir import dim as dims
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import is_nonempty
 from onnxgraft.ops.registry import axis_in
@@ -27,7 +28,11 @@ def flatten_concats(op: RuleBuilder, node: Node) -> Value | None:
     if not parts or parts == list(node.inputs):
         return None
     joined = op.like(node, *parts).output
-    return joined if joined.shape == node.output.shape or any(is_nonempty(part.dims) for part in parts) else None
+    # ONNX Runtime ignores an empty part that does not fit, unless it can see that when it loads the model.
+    others = [(index, size) for index, size in enumerate(joined.dims) if index != axis]
+    misfit = any(dims.differ(part.dims[index], size) for part in node.inputs for index, size in others)
+    same = joined.shape == node.output.shape or any(is_nonempty(part.dims) for part in parts)
+    return joined if same or misfit else None
 
 
 @rule("Concat")

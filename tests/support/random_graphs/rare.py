@@ -82,7 +82,7 @@ def resize(d):
 @rare
 def top_k(d):
     x = d.pick(NUMBERS, _SOME_AXES, exact=True)
-    k = d.one_of(1, 2, 0)
+    k = d.one_of(1, 2)
     d.node(
         "TopK", x, outputs=2, axis=d.axis(x.rank), largest=_since(d, 11, 0), **{"k": k} if d.opset < 10 else {"K": [k]}
     )

@@ -62,6 +62,10 @@ def _outgrows_data(node, x):
     return _attribute(node, "count_include_pad") and (np.array(_attribute(node, "kernel_shape")) > x.shape[2:]).any()
 
 
+def _collects_nothing(node, turns, _, *state):
+    return turns < 1 and len(node.output) > len(state)
+
+
 def _divides_by_zero(node, a, b):
     return b.dtype.kind in "iu" and not b.all()
 
@@ -75,6 +79,9 @@ RUNTIME_FAULTS = [
     ("Reshape", _opens_beside_zero, "it runs, though ONNX forbids -1 beside a literal 0"),
     ("PRelu", _enlarges, "it runs, though ONNX forbids a slope that enlarges the result"),
     ("AveragePool", _outgrows_data, "its versions divide by different counts"),
+    ("Attention", _is_empty, "some of its versions refuse"),
+    ("GatherND", _is_empty, "indices that are out of range pass"),
+    ("Loop", _collects_nothing, "the shape of the empty result is made up from what it has inferred of the body"),
     ("Concat", _leaves_gaps, "part of the result is never written"),
 ]
 _FAULTS_BY_OPERATOR = {}
