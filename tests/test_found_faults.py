@@ -54,6 +54,11 @@ OPTIMIZE = {
         """(float[3,N] x) => (float[3,M] y) <int64[1] none = {0}> {
             z = Abs(none) s = Concat<axis=0>(z, z) e = ConstantOfShape(s) y = Concat<axis=1>(e, x) }""",
     ),
+    "an old Squeeze wants its axes in order": (
+        9,
+        {},
+        "(float[1,N,1] x) => (float[N] y) { y = ReduceSum<axes=[2,0], keepdims=0>(x) }",
+    ),
     "default axes that onnx's checker overlooks": (
         9,
         {"opset": 13},

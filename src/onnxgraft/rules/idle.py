@@ -54,7 +54,7 @@ def drop_reduction_of_one(op: RuleBuilder, node: Node) -> Value | None:
     x, axes = node.inputs[0], reduced_axes(node)
     if any(x.dims[axis] != 1 for axis in axes):
         return None
-    return x if node["keepdims"] or not axes else op.Squeeze(x, axes=axes)
+    return x if node["keepdims"] or not axes else op.Squeeze(x, axes=sorted(axes))
 
 
 @rule("Relu", "Abs", "Floor", "Ceil", "Round", "Neg", "Not")

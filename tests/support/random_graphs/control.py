@@ -144,7 +144,7 @@ def sequence(d):
     items, item = d.sample({}).name, d.sample({}).name
     if d.chance(0.5):
         lengths = body.const(d.one_of(1, 2, [1, x.shape[0] - 1]), int)
-        first = helper.make_node("SplitToSequence", [x.name, lengths.name], [items], keepdims=d.maybe(0))
+        first = helper.make_node("SplitToSequence", [x.name, lengths.name], [items])
     else:
         first = helper.make_node("SequenceConstruct", [x.name, d.pick(x.dtype.name, x.rank).name], [items])
     position = body.const(d.one_of(0, 1, -1), int)

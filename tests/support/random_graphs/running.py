@@ -66,6 +66,15 @@ def _collects_nothing(node, turns, _, *state):
     return turns < 1 and len(node.output) > len(state)
 
 
+def _has_other_labels(node, scores, labels, *_):
+    return labels.shape != scores.shape[:1] + scores.shape[2:]
+
+
+def _has_unsorted_axes(node, *_):
+    axes = _attribute(node, "axes") or []
+    return min(axes, default=0) >= 0 and axes != sorted(axes)
+
+
 def _divides_by_zero(node, a, b):
     return b.dtype.kind in "iu" and not b.all()
 
@@ -82,6 +91,8 @@ RUNTIME_FAULTS = [
     ("Attention", _is_empty, "some of its versions refuse"),
     ("GatherND", _is_empty, "indices that are out of range pass"),
     ("Loop", _collects_nothing, "the shape of the empty result is made up from what it has inferred of the body"),
+    ("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", _has_other_labels, "labels of another shape pass"),
+    ("Squeeze", _has_unsorted_axes, "before opset 11 it infers a false shape, as onnx does"),
     ("Concat", _leaves_gaps, "part of the result is never written"),
 ]
 _FAULTS_BY_OPERATOR = {}
