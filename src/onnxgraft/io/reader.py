@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -27,6 +28,10 @@ M = TypeVar("M", bound=Message)
 
 def without(proto: M, *fields: str) -> M:
     """A copy that lacks the fields that we model, and so keeps all those that we do not."""
+    kept = {field.name: content for field, content in proto.ListFields() if field.name not in fields}
+    if not len(UnknownFieldSet(proto)) and not any(isinstance(content, bytes) for content in kept.values()):
+        return type(proto)(**kept)
+    # Unknown fields and text that is not UTF-8 come along only with a copy of everything, the weights too.
     copy = type(proto)()
     copy.CopyFrom(proto)
     for field in fields:

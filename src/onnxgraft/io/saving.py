@@ -35,10 +35,11 @@ class Skeleton:
         self._proto = build(self._store)
 
     def _store(self, tensor: Tensor, proto: TensorProto) -> None:
-        in_proto = tensor._source is not None and tensor._span is None
+        # Data in a field of its own type is written as it came.
+        typed = tensor._source is not None and tensor._span is None and not tensor._source.HasField("raw_data")
         was_external = tensor._span is not None and tensor._span.field == 0 and tensor.size > 0
         large = tensor.dtype != DType.STRING and tensor.nbytes >= LARGE_BYTES
-        if (large or was_external) if self._external else (large and not in_proto):
+        if (large or was_external) if self._external else (large and not typed):
             write_header(tensor, proto)
             proto.raw_data = self._token + len(self._held).to_bytes(8)
             self._held.append((tensor, proto))

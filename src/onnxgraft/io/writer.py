@@ -14,7 +14,7 @@ from onnx import (
 )
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.reader import readable
+from onnxgraft.io.reader import readable, without
 from onnxgraft.io.wire import MAX_SUBGRAPH_DEPTH, RAW_DATA, TOO_DEEP, field_header
 from onnxgraft.ir import DType, Function, Graph, Node, Ref, Tensor, Value
 from onnxgraft.ir.declared import write_declaration
@@ -35,9 +35,7 @@ def write_header(tensor: Tensor, proto: TensorProto) -> None:
         proto.dims.extend(tensor.shape)
         proto.data_type = tensor.dtype
         return
-    proto.CopyFrom(tensor._source)
-    for field in (*_DATA_FIELDS, "external_data", "data_location"):
-        proto.ClearField(field)
+    proto.CopyFrom(without(tensor._source, *_DATA_FIELDS, "external_data", "data_location"))
 
 
 def write_tensor(tensor: Tensor, proto: TensorProto) -> None:
