@@ -92,6 +92,7 @@ def test_what_the_output_does_not_need_is_only_read(tmp_path):
 SAVED = {
     "gzip": gzip.compress,
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
+    "cr": lambda data: data.replace(b"\n", b"\r"),
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "blank lines and spaces": lambda data: b"\n" + data.replace(b"\n", b" \t\n\n"),
     "no last line end": bytes.rstrip,

@@ -13,6 +13,7 @@ from tests.kaldi.cases import assert_close, case, scorer, scores, streamed
 from tests.kaldi.texts import network
 from tests.support.oracle import graphs, operators, run
 
+INT8_CASES = "tdnnf_chain cnn_tdnnf tdnn_lstm blstm pgru_fused attention xvector rare_components".split()
 COPY = "<NoOpComponent> <Dim> 2 <BackpropScale> 1 </NoOpComponent>"
 
 
@@ -95,7 +96,7 @@ def test_any_node_can_be_the_output():
 
 @pytest.mark.parametrize(
     "example",
-    [case(f"nnet3_{name}") for name in "tdnnf_chain cnn_tdnnf tdnn_lstm blstm pgru_fused attention xvector".split()]
+    [case(f"nnet3_{name}") for name in INT8_CASES]
     + [case("nnet2_pnorm_multisplice", "expected_log.npy"), case("nnet1_dnn", "expected_log.npy")],
     ids=str,
 )

@@ -22,7 +22,7 @@ _ALWAYS_UNPACKED = 1 << 26
 
 _TOKEN = re.compile(rb"\s*(\S{0,1024})")
 _BRACKET = re.compile(rb"\s*\[")
-_LINE = re.compile(rb"([^\n]*)\n")
+_LINE = re.compile(rb"([^\r\n]*)[\r\n]")
 _FLOATS = {"F": "<f4", "D": "<f8"}
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.compiler.clocks import END, Clock, even_step
 from onnxgraft.kaldi.compiler.grid import Grid
+from onnxgraft.kaldi.compiler.loop import Loop
 from onnxgraft.kaldi.compiler.products import Quantized, product
-from onnxgraft.kaldi.compiler.recurrence import BACKWARD, FORWARD, Recurrence
+from onnxgraft.kaldi.compiler.recurrence import Recurrence
 from onnxgraft.kaldi.signals.blocks import shaped
 from onnxgraft.kaldi.signals.kinds import (
     Affine,
@@ -92,8 +93,12 @@ class Emitter:
                 return self._clamped_splice(signal, grid)
             case WindowSum():
                 return self._window_sum(signal, grid)
-        masks = [clock.available(signal.when, grid)] if isinstance(signal, Select) else []
-        return self._frames(op, signal, masks + self._operands(signal, list(signal.operands)))
+        return self._frames(op, signal, self._masks(signal) + self._operands(signal, list(signal.operands)))
+
+    def _masks(self, signal: Signal) -> list[Value]:
+        if isinstance(signal, Select):
+            return [self._clock.available(signal.when, self._schedule.computed[signal])]
+        return []
 
     def _frames(self, op: ModelBuilder, signal: Signal, values: list[Value]) -> Value:
         """What is the same inside and outside a loop, once the operands' rows are lined up."""
@@ -110,8 +115,10 @@ class Emitter:
                 return product(op, x, signal, self._quantized.get(signal))
             case Map():
                 return signal.build(op, *values)
+            case Select(operands=[_]):
+                return op.Where(*values, 0.0)
             case Select():
-                return op.Where(*[*values, 0.0][:3])
+                return op.Where(*values)
         return x  # it only says at which time to read
 
     def _clamped_splice(self, signal: ClampedSplice, grid: Grid) -> Value:
@@ -140,69 +147,22 @@ class Emitter:
         )
         return op.Cast(op.Sub(after, before), to=DType.FLOAT)
 
-    def _loop(self, loop: Recurrence) -> None:
-        op, clock, width = self._op, self._clock, loop.width
-        body = op.subgraph(loop.name)
-        depths = dict.fromkeys(loop.members, 0)
-        for reader in loop.members:
-            depths |= {x: max(depths[x], loop.lag(reader, x)) for x in reader.operands if x in depths}
-        # The rows of a member from earlier turns, in the order of time.
-        pasts = {
-            x: body.input(f"{x.name}/past", DType.FLOAT, ["batch", rows, x.dim]) for x, rows in depths.items() if rows
-        }
-        scanned: list[Value] = []
-        now: dict[Signal, Value] = {}
-
-        def per_turn(value: Value, batch: int | str, dim: int) -> Value:
-            assert value.dtype
-            scanned.append(op.Reshape(value, [0, -1, width, dim]))
-            return body.input(f"{op.scope}/turn", value.dtype, [batch, width, dim])
+    def _loop(self, plan: Recurrence) -> None:
+        loop = Loop(self._clock, plan)
 
         def operand(reader: Signal, source: Signal) -> Value:
-            if source not in depths:
-                (value,) = self._operands(reader, [source])
-                is_repeated = isinstance(reader, Append)
-                return value if source.timeless and not is_repeated else per_turn(value, "batch", source.dim)
-            if not (lag := loop.lag(reader, source)):
-                return now[source]
-            start = depths[source] - lag if loop.direction == FORWARD else lag - width
-            return (
-                pasts[source] if depths[source] == width else body.Slice(pasts[source], [start], [start + width], [1])
-            )
+            if source in plan.grids:
+                return loop.read(reader, source)
+            (value,) = self._operands(reader, [source])
+            broadcasts = source.timeless and not isinstance(reader, Append)
+            return value if broadcasts else loop.per_turn(value, "batch", source.dim)
 
-        for signal in loop.members:
-            op.scope = body.scope = signal.name
-            grid = self._schedule.computed[signal]
-            masks = [per_turn(clock.available(signal.when, grid), 1, 1)] if isinstance(signal, Select) else []
-            now[signal] = self._frames(body, signal, masks + [operand(signal, x) for x in signal.operands])
-
-        op.scope = body.scope = loop.name
-        for signal, past in pasts.items():
-            rows, following = depths[signal], now[signal]
-            if rows > width:
-                kept = body.Slice(past, *([[width], [rows]] if loop.direction == FORWARD else [[0], [-width]]), [1])
-                following = body.Concat(*[kept, following][:: loop.direction], axis=1)
-            body.output(following, f"{signal.name}/next", ["batch", rows, signal.dim])
-        for signal in loop.results:
-            body.output(now[signal], f"{signal.name}/result", ["batch", width, signal.dim])
-        starts = [clock.loop_state(x.name, depths[x], x.dim) for x in pasts]
-        backward = int(loop.direction == BACKWARD)
-        ends = op.node(
-            "Scan",
-            *starts,
-            *scanned,
-            outputs=len(body.graph.outputs),
-            body=body.graph,
-            num_scan_inputs=len(scanned),
-            scan_input_axes=[1] * len(scanned),
-            scan_output_axes=[1] * len(loop.results),
-            scan_input_directions=[backward] * len(scanned),
-            scan_output_directions=[backward] * len(loop.results),
-        ).outputs
-        for start, end in zip(starts, ends, strict=False):
-            clock.save_loop_state(start, end)
-        for signal, turns in zip(loop.results, ends[len(starts) :], strict=True):
-            self._hold(signal, op.Reshape(turns, [0, -1, signal.dim]))
+        for signal in plan.members:
+            self._op.scope = loop.body.scope = signal.name
+            masks = [loop.per_turn(mask, 1, 1) for mask in self._masks(signal)]
+            loop.now[signal] = self._frames(loop.body, signal, masks + [operand(signal, x) for x in signal.operands])
+        for signal, value in loop.close().items():
+            self._hold(signal, value)
 
 
 def _compact(vector: Array) -> Array:

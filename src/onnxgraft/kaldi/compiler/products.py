@@ -29,22 +29,20 @@ def choose_quantized(signals: Iterable[Signal], weight_bits: int) -> dict[Signal
                 chosen[signal] = Quantized(weight_bits, signal.operands[0] in never_negative)
         elif isinstance(signal, Features | IVector) or raw.intersection(signal.operands):
             raw.add(signal)
-        match signal:
-            case Map(operator="Relu" | "Sigmoid"):
-                never_negative.add(signal)
-            case Map(operator="Add") | Append() | Columns() | Shift() | Round() if never_negative.issuperset(
-                signal.operands
-            ):
-                never_negative.add(signal)
+        operator = signal.operator if isinstance(signal, Map) else ""
+        keeps_sign = operator == "Add" or isinstance(signal, Append | Columns | Shift | Round)
+        if operator in ("Relu", "Sigmoid") or (keeps_sign and never_negative.issuperset(signal.operands)):
+            never_negative.add(signal)
     return chosen
 
 
 def product(op: Builder, x: Value, signal: Affine, quantized: Quantized | None) -> Value:
     if signal.blocks > 1:
         x = shaped(op, x, signal.blocks, signal.matrix.shape[1])
-    y, bias = (
-        _integer_product(op, x, signal, quantized) if quantized else (op.MatMul(x, signal.weights().T), signal.bias)
-    )
+    if quantized:
+        y, bias = _integer_product(op, x, signal, quantized)
+    else:
+        y, bias = op.MatMul(x, signal.weights().T), signal.bias
     if bias.any():
         y = op.Add(y, bias.astype(np.float32))
     return shaped(op, y, signal.dim) if signal.blocks > 1 else y
@@ -57,6 +55,7 @@ def _integer_product(op: Builder, x: Value, signal: Affine, quantized: Quantized
     codes = (weights / scales).round()
     bias = signal.bias + (weights - codes * scales) @ signal.centre.astype(np.float32)
     if quantized.never_negative:
+        # All 8 bits are used, and these wide rows are read only twice.
         zero, step = None, op.Mul(op.Max(op.ReduceMax(x, axes=[-1]), _TINY), 1 / 255)
         rows = op.QuantizeLinear(op.Reshape(x, [-1, weights.shape[1]]), op.Reshape(step, [-1]), axis=0)
         levels = op.Reshape(rows, op.Shape(x))

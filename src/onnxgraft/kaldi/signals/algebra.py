@@ -162,7 +162,8 @@ def affine(x: Signal, weights: Array, bias: Array | None = None, blocks: int = 1
         raise GraftError(f"{height} x {width} weights do not fit {x.dim // blocks} inputs and {len(bias)} biases")
     core, scale, offset = _unscaled(x) if blocks == 1 else (x, np.ones(width), np.zeros(width))
     matrix = weights.astype(np.float32, copy=False)
-    centre = np.nan_to_num(-offset / scale, posinf=0, neginf=0)
+    # After batch norm the input is about zero. A column that is nearly switched off tells nothing of what it hides.
+    centre = np.nan_to_num(-offset / scale, posinf=0, neginf=0) * (abs(scale) > np.median(abs(scale)) / 8)
     result = Affine(height * blocks, (core,), matrix, bias + _applied(matrix, offset), centre, column_gain=scale)
     match core:
         # One product can do for two, as for the fixed transform in front of the first layer.
