@@ -58,9 +58,12 @@ def assert_agrees(folder, model, options, features, ivectors):
 def test_the_cases_at_every_length(case, tmp_path):
     shutil.copytree(case.folder, tmp_path, dirs_exist_ok=True)
     inputs = write_inputs(tmp_path, case.features, case.ivector)
+    # One frame has no variance, and the root of what Kaldi's rounding leaves of it is about 3e-4.
+    model, floor = tmp_path / case.model.name, b"<VarianceFloor> \4" + struct.pack("<f", 0.01)
+    model.write_bytes(re.sub(rb"(?s)<VarianceFloor> \x04....", lambda _: floor, model.read_bytes()))
     for line in case.spec["results"][case.result]["commands"]:
         kaldi(line, tmp_path)
-    assert_agrees(tmp_path, case.model, case.options, *inputs)
+    assert_agrees(tmp_path, model, case.options, *inputs)
 
 
 def with_statistics(data, seed):
