@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 
@@ -80,6 +81,13 @@ def test_inspect_describes_each_generation(cli):
     assert [output["left_context"], output["right_context"]] == CHAIN.spec["context"]
     assert "LstmProjected" in cli("inspect", case("nnet1_lstm_text").model).out
     assert "context 13 left and 9 right" in cli("inspect", case("nnet2_pnorm_multisplice").model).out
+
+
+def test_inspect_looks_inside_gzip(cli, tmp_path):
+    (tmp_path / "kaldi.gz").write_bytes(gzip.compress(CHAIN.model.read_bytes()))
+    (tmp_path / "onnx.gz").write_bytes(gzip.compress(CHAIN.convert().SerializeToString()))
+    assert "Kaldi nnet3" in cli("inspect", "kaldi.gz").out
+    assert "unpack it first" in cli("inspect", "onnx.gz").err
 
 
 def test_inspect_counts_parameters_and_keeps_names_as_text(cli, tmp_path):

@@ -42,14 +42,16 @@ def opened(path: Path) -> Iterator[Reader]:
 
 def _unpacked(path: Path, size: int) -> bytes:
     limit = max(_ALWAYS_UNPACKED, MAX_GZIP_RATIO * size)
+    data = bytearray()
     try:
         with gzip.open(path) as file:
-            data = file.read(limit + 1)
+            while len(data) <= limit and (piece := file.read(1 << 20)):
+                data += piece
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise GraftError("the gzip file is damaged or cut short; download or copy it again") from None
     if len(data) > limit:
         raise GraftError(f"it unpacks to more than {MAX_GZIP_RATIO} times its size; if that is right, unpack it first")
-    return data
+    return bytes(data)
 
 
 def quoted(word: str) -> str:

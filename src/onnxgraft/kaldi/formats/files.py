@@ -1,6 +1,8 @@
 """Telling the kinds of Kaldi file apart, by their content."""
 
+import contextlib
 import re
+import zlib
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,13 +17,15 @@ Nnet: TypeAlias = Nnet1 | Nnet2 | Nnet3
 
 
 def is_kaldi_file(path: Path) -> bool:
-    """By its first bytes; a gzipped file may be one."""
+    """By its first bytes."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(4096)
+    with contextlib.suppress(zlib.error):
+        head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, 4096)  # if it is gzipped
     tags = "|".join(["Nnet3?", "TransitionModel", *NNET1]).encode()
-    return bool(re.match(rb"(?i)\0B|\x1f\x8b|(\xef\xbb\xbf)?\s*<(%s)>" % tags, head))
+    return bool(re.match(rb"(?i)\0B|(\xef\xbb\xbf)?\s*<(%s)>" % tags, head))
 
 
 def read_nnet(reader: Reader) -> Nnet:
