@@ -1,8 +1,9 @@
 """Feeds mutated models to the loader and the jobs. Only GraftError may come out, and quickly.
 
     pip install atheris
-    python -m tests.files.fuzz FOLDER binary|text [-max_total_time=600 ...]
+    python -m tests.files.fuzz FOLDER binary|text|wire [-max_total_time=600 ...]
 
+`wire` tries only the walk of the wire format, and judges it by protobuf's own parser.
 FOLDER keeps the corpus, and one input and one traceback for each distinct fault.
 """
 
@@ -98,6 +99,14 @@ def jobs(path):
     yield lambda: model.save(path.with_stem("output"), external_data=True)
 
 
+def walk(path):
+    def agree():
+        proto = onnxgraft.load(path).to_proto()
+        assert proto == onnxgraft.Model.from_proto(onnx.ModelProto.FromString(path.read_bytes())).to_proto()
+
+    yield agree
+
+
 class TooSlow(BaseException):
     pass
 
@@ -106,7 +115,7 @@ def too_slow(*_):
     raise TooSlow
 
 
-def check(data, path):
+def check(data, path, jobs=jobs):
     path.write_bytes(data)
     os.utime(path, (0, 0))  # loading waits for the time stamp of a new file to age
     signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
@@ -117,7 +126,7 @@ def check(data, path):
                     job()
     except (Exception, TooSlow) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = [frame for frame in frames if "onnxgraft" in Path(frame.filename).parts][-1]
+        frame = [frames[0], *(frame for frame in frames if "onnxgraft" in Path(frame.filename).parts)][-1]
         fault = path.with_stem(f"fault-{type(error).__name__}-{Path(frame.filename).stem}-{frame.lineno}")
         if not fault.exists():
             fault.write_bytes(data)
@@ -128,7 +137,8 @@ def check(data, path):
 
 
 def main():
-    folder, text = Path(sys.argv[1]), sys.argv[2] == "text"
+    folder, mode = Path(sys.argv[1]), sys.argv[2]
+    text = mode == "text"
     if not (corpus := folder / "corpus").exists():
         corpus.mkdir(parents=True)
         for index, model in enumerate(seeds()):
@@ -140,7 +150,8 @@ def main():
     sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
     path = folder / ("input.onnxtxt" if text else "input.onnx")
     arguments = [sys.argv[0], str(corpus), f"-artifact_prefix={folder}/", "-print_final_stats=1", *sys.argv[3:]]
-    atheris.Setup(arguments, lambda data: check(data, path), **({} if text else {"custom_mutator": mutate}))
+    options = {"custom_mutator": mutate} if mode == "binary" else {}
+    atheris.Setup(arguments, lambda data: check(data, path, walk if mode == "wire" else jobs), **options)
     atheris.Fuzz()
 
 
