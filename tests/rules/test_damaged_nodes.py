@@ -58,3 +58,9 @@ def test_the_interface_comes_through(damage):
         model = onnx.ModelProto.FromString(original.SerializeToString())
         damage(model.graph, model.graph.node[number % len(model.graph.node)])
         assert [value.name for value in onnxgraft.optimize(model).graph.output] == [v.name for v in model.graph.output]
+
+
+def test_a_shape_of_floats_gives_no_sizes():
+    model = build("(float[N] x) => (float[A] y) { e = Expand(x, [2.5])  y = Add(e, x) }", 18)
+    [info] = onnxgraft.infer_shapes(model).graph.value_info
+    assert not any(dim.HasField("dim_value") for dim in info.type.tensor_type.shape.dim)

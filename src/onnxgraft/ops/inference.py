@@ -16,6 +16,8 @@ from onnxgraft.ops.registry import DTYPES, MALFORMED, SHAPES, Sizes
 MAX_LEARNING_PASSES = 4
 # Trying a loop's body costs passes, which multiply with nesting.
 _MAX_TRIED_DEPTH = 2
+# A damaged model may give floats as sizes.
+_SIZE_TYPES = (int, Expr)
 
 
 class Inference:
@@ -194,7 +196,7 @@ class Inference:
             return
         shape = []
         for axis, size in enumerate(sizes):
-            if size is None or (isinstance(size, int) and size < 0):
+            if not isinstance(size, _SIZE_TYPES) or (isinstance(size, int) and size < 0):
                 size = self.facts.symbol((value, axis))  # noqa: PLW2901
             elif isinstance(size, Expr) and not size.is_plain:
                 self.facts.is_size(size)
