@@ -75,6 +75,11 @@ def _has_unsorted_axes(node, *_):
     return min(axes, default=0) >= 0 and axes != sorted(axes)
 
 
+def _has_no_variance(node, x):
+    axes = tuple(_attribute(node, "axes") or (0, 2, 3))
+    return not x.size or (x.max(axes) == x.min(axes)).any()
+
+
 def _divides_by_zero(node, a, b):
     return b.dtype.kind in "iu" and not b.all()
 
@@ -93,6 +98,7 @@ RUNTIME_FAULTS = [
     ("Loop", _collects_nothing, "the shape of the empty result is made up from what it has inferred of the body"),
     ("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", _has_other_labels, "labels of another shape pass"),
     ("Squeeze", _has_unsorted_axes, "before opset 11 it infers a false shape, as onnx does"),
+    ("MeanVarianceNormalization", _has_no_variance, "it lacks the epsilon of ONNX's definition, and gives NaN"),
     ("Concat", _leaves_gaps, "part of the result is never written"),
 ]
 _FAULTS_BY_OPERATOR = {}
