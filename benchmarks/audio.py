@@ -43,6 +43,14 @@ def librosa_log_mel(sound):
     return lambda: librosa.power_to_db(librosa.feature.melspectrogram(y=sound, **options), top_db=None)
 
 
+def repeated(job, times):
+    def all_of_them():
+        for _ in range(times):
+            job()
+
+    return all_of_them
+
+
 def best_milliseconds(jobs, rounds):
     """The jobs take turns, so that a busy spell slows them all."""
     times = np.zeros((rounds, len(jobs)))
@@ -61,7 +69,9 @@ def main(folder=None):
     if folder:
         models["vosk"] = ours(kaldi.convert(folder))
     for name, model in models.items():
-        times = best_milliseconds([model(noise(seconds)) for seconds in (3, 30, 300)], 4 if name == "vosk" else 10)
+        # Each job gets 300 s in all: the best of many short runs would be luckier than the best of a few long ones.
+        repeats = np.array([100, 10, 1])
+        times = best_milliseconds([repeated(model(noise(300 // n)), n) for n in repeats], 4) / repeats
         growth = " and ".join(f"{ratio:.1f}" for ratio in times[1:] / times[:-1])
         print(f"{name}, 3, 30 and 300 s: {', '.join(f'{t:.1f}' for t in times)} ms; {growth} times as long")
 
