@@ -1,7 +1,7 @@
 """The command line: one module per command. Only this layer prints or exits."""
 
 import gc
-import importlib.util
+import importlib
 import sys
 import warnings
 from typing import Annotated
@@ -13,8 +13,7 @@ from onnxgraft.cli import console
 from onnxgraft.errors import GraftError, GraftWarning
 
 # Each is the function `command` of the module of that name.
-_ALL = "optimize inspect compare merge extract kaldi features run compress expand show".split()
-COMMANDS = tuple(name for name in _ALL if importlib.util.find_spec(f"onnxgraft.cli.{name}"))
+COMMANDS = tuple("optimize inspect compare merge extract kaldi features run compress expand show".split())
 _OBJECTS_BETWEEN_COLLECTIONS = 5_000_000
 
 

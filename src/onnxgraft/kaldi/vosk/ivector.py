@@ -91,7 +91,8 @@ def _floats(op: Builder, array: Array) -> Value:
 
 
 def _posteriors(op: Builder, mixture: Mixture, points: Value) -> Value:
-    """`[batch, frames, gaussians]`: zero for all but the likeliest few."""
+    """`[batch, frames + 1, gaussians]`: zero for all but the likeliest few."""
+    points = op.Pad(points, pads=[0, 0, 0, 0, 1, 0])  # on no rows, TopK crashes older releases of ONNX Runtime
     terms = op.Concat(points, op.Mul(points, points), axis=2)
     likelihoods = op.Add(op.MatMul(terms, _floats(op, mixture.weights)), _floats(op, mixture.bias))
     best, chosen = op.node("TopK", likelihoods, [min(_SELECTED, len(mixture.bias))], outputs=2).outputs
