@@ -40,6 +40,12 @@ def weights_in(model, graph):
         # The sum starts in the padding, at time -1.
         ("Sum(a, Offset(a, -1))", {"a": "Sum(input, IfDefined(Offset(a, -1)))"}, 1, [3, 6, 11, 18, 27]),
         ("a", {"a": "Sum(input, Failover(Offset(a, -1), input))"}, 1, [2, 4, 7, 11, 16]),
+        (
+            "b",
+            {"a": "Sum(input, Failover(Offset(b, -2), Offset(input, 1)))", "b": "Sum(a, Failover(input, input))"},
+            1,
+            [4, 7, 10, 15, 20],
+        ),
         ("Sum(input, IfDefined(ReplaceIndex(input, t, 3)))", {}, 1, [5, 6, 7, 8, 9]),
         ("Sum(input, IfDefined(ReplaceIndex(input, t, 5)))", {}, 1, [1, 2, 3, 4, 5]),
         ("Sum(input, IfDefined(Offset(input, 0, 1)))", {}, 1, [1, 2, 3, 4, 5]),

@@ -23,6 +23,7 @@ MAX_CONTEXT = 5_000
 MAX_REACH = 100_000
 MAX_PERIOD = 360
 _FIRST_WINDOW = 40
+_SPARE_ROUNDS = 8
 _MOST_WORK = 10**9
 
 
@@ -128,6 +129,9 @@ class Timeline:
         reach = max(reaches.values(), default=0)
         if reach > MAX_REACH:
             raise GraftError(f"the network's offsets add up to {reach:,} frames; the limit is {MAX_REACH:,}")
+        # A recurrence through Failover makes a cycle here too, which settles soon or never. Each round reaches further.
+        rounds = cycles + _SPARE_ROUNDS if cycles else 1
+        reach *= rounds
         self.start, self.probing = start, probing
         self.period = common_period(item.period for item in order)
         self._edge = ((2 * reach + abs(start)) // self.period + 3) * self.period
@@ -135,8 +139,7 @@ class Timeline:
         if len(order) * len(self.times) * max(self.period, 10) > _MOST_WORK:
             raise GraftError(f"so many layers with offsets of up to {reach:,} frames are beyond our limits")
         self._needs = dict.fromkeys(order, NEVER.rule(self))
-        # A recurrence through Failover makes a cycle here too, which settles at once or never.
-        for _ in range(cycles + 2):
+        for _ in range(rounds):
             before = dict(self._needs)
             for item in order:
                 self._needs[item] = item.rule(self, *(self._needs[source] for source in item.operands))
