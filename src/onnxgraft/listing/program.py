@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxgraft.ir import DType, Function, Graph, Node, Value
-from onnxgraft.ir.calls import callee
+from onnxgraft.ir.calls import callee, callees
 from onnxgraft.ir.graph import graphs_in
 from onnxgraft.ir.names import Namer
 from onnxgraft.listing import notation
@@ -70,9 +70,9 @@ def describe(model: Model, *, full_names: bool = False) -> Program:
     types = Types(found.model.graph, abbreviate=not full_names)
     namer = Namer({"main"})
     titles = {function: quoted(namer.fresh(function.name)) for function in found.calls}
-    sections = [_Lister(found, titles, types, full_names).section("main", found.model.graph)]
+    sections = [_Lister(found.model.graph, found, titles, types, full_names).section("main", found.model.graph)]
     for function, calls in found.calls.items():
-        sections.append(_Lister(found, titles, types, full_names).section(titles[function], function))
+        sections.append(_Lister(function, found, titles, types, full_names).section(titles[function], function))
         sections[-1].settings += map(quoted, function.attributes)
         sections[-1].remark = f"{len(calls):,} call{'' if len(calls) == 1 else 's'}"
     return Program(sections, types.legend)
@@ -81,9 +81,11 @@ def describe(model: Model, *, full_names: bool = False) -> Program:
 class _Lister:
     """Lists one main graph or function."""
 
-    def __init__(self, found: Outline, titles: dict[Function, str], types: Types, full_names: bool) -> None:
+    def __init__(
+        self, root: Graph, found: Outline, titles: dict[Function, str], types: Types, full_names: bool
+    ) -> None:
         self._found, self._titles, self._types, self._full_names = found, titles, types, full_names
-        self._namer = Namer(set(titles.values()))
+        self._namer = Namer({titles[function] for function in callees(root, found.model.functions)})
         self._names: dict[Value, str] = {}
         # Results that wait to be written inside their one reader.
         self._pending: dict[Value, Term] = {}
