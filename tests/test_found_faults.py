@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import onnxgraft
-from tests.support.oracle import assert_equivalent, assert_same, feed_for, parse, run
+from tests.support.oracle import assert_equivalent, assert_same, feed_for, operators, parse, run
 from tests.support.random_graphs.properties import passes_full_check
 
 LOCAL = '<domain: "local", opset_import: ["": 18]>'
@@ -103,6 +103,12 @@ def test_optimize(name):
 def test_fold(opset, constants, node):
     model = parse(f"() => (y) <{constants}> {{ {node} }}", opset)
     assert_same(run(onnxgraft.fold_constants(model), {}), run(model, {}))
+
+
+def test_a_space_that_may_be_empty_is_not_normalised_by_the_runtime():
+    opset, _, text = OPTIMIZE["normalising over no elements"]
+    model = parse(text.replace("[N,0]", "[N,2,T]").replace("axes=[1]", "axes=[2]"), opset)
+    assert "InstanceNormalization" not in operators(onnxgraft.optimize(model))
 
 
 def test_default_axes_stay_out_of_functions():

@@ -97,6 +97,8 @@ def fuse_instance_normalization(op: RuleBuilder, node: Node) -> Value | None:
         return None
     if all(isinstance(size, int) for size in norm.x.dims[2:]):
         return None  # it may be a layer normalisation, which runtimes fuse with its scale and bias
+    if not is_nonempty(norm.x.dims[2:]):
+        return None  # ONNX Runtime can crash on an empty space
     ones, zeros = (op.constant(np.full(fixed(norm.x.dims[1:2]), number), norm.x.dtype) for number in (1, 0))
     return op.InstanceNormalization(norm.x, ones, zeros, epsilon=norm.epsilon)
 
