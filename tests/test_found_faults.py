@@ -111,6 +111,11 @@ def test_a_space_that_may_be_empty_is_not_normalised_by_the_runtime():
     assert "InstanceNormalization" not in operators(onnxgraft.optimize(model))
 
 
+def test_a_half_precision_normalisation_stays_out_of_functions():
+    text = "(float16[N,4] x) => (float16[N,4] y) { n = MeanVarianceNormalization<axes=[1]>(x) y = Neg(n) }"
+    assert_equivalent(onnxgraft.compress(parse(text)), parse(text))
+
+
 def test_default_axes_stay_out_of_functions():
     body = " ".join(
         f"{b}0 = MeanVarianceNormalization({a}) {b}1 = Relu({b}0) {b} = Neg({b}1)" for a, b in ("xa", "ab", "by")

@@ -32,8 +32,8 @@ def is_movable(node: Node) -> bool:
     """Control flow stays in sight, and a weight in a node's attribute stays where it is, unread."""
     if node.subgraphs or all(value.omitted for value in node.outputs):
         return False
-    if node.op == "MeanVarianceNormalization" and "axes" not in node.attributes:
-        return False  # inside a function, onnx's inference overlooks the default and refuses the model
+    if node.op == "MeanVarianceNormalization":
+        return False  # inside a function, onnx's inference refuses its default axes, and all types but float
     return not any(map(_is_weight, node.attributes.values()))
 
 

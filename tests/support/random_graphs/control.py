@@ -91,6 +91,7 @@ def scan(d):
     body = d.inner([state, row])
     body.grow(d.rng.randint(0, 1))
     results = [body.either_way(d.one_of("Add", "Sub"), state, row), body.Identity(_result(body))]
+    need(all(array.size for array in results[1].arrays.values()))  # or ONNX Runtime may divide by zero
     graph = body.graph([state.info(), row.info()], [x.info() for x in results])
     if batched:
         inputs, options = [None, initial, rows], {"directions": d.maybe([1])}
