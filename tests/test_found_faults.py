@@ -112,8 +112,8 @@ def test_a_space_that_may_be_empty_is_not_normalised_by_the_runtime():
 
 
 def test_a_half_precision_normalisation_stays_out_of_functions():
-    text = "(float16[N,4] x) => (float16[N,4] y) { n = MeanVarianceNormalization<axes=[1]>(x) y = Neg(n) }"
-    assert_equivalent(onnxgraft.compress(parse(text)), parse(text))
+    text = "(float16[N,2,2,2] x) => (float16[N,2,2,2] y) { n = MeanVarianceNormalization<axes=[3]>(x) y = Neg(n) }"
+    assert_equivalent(onnxgraft.compress(parse(text, 14)), parse(text, 14))
 
 
 def test_default_axes_stay_out_of_functions():
