@@ -8,9 +8,9 @@ import onnx
 
 from onnxgraft import audio
 from onnxgraft.audio.kaldi_options import FbankOptions, MfccOptions
-from tests.audio.examples import DOCS, run_examples
 from tests.audio.references import wav_bytes
 from tests.audio.signals import voice
+from tests.support.manual import DOCS, run_examples
 from tests.support.oracle import parse
 
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import onnx
 
-from tests.audio.examples import DOCS, run_examples
 from tests.files.samples import scale_of, weighted
+from tests.support.manual import DOCS, run_examples
 from tests.test_compress import transformer
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.audio.examples import run_examples
 from tests.grafting.test_merge import TWO_IN, X, interface, unary
+from tests.support.manual import run_examples
 from tests.support.oracle import assert_same, parse, run
 
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from onnxgraft.kaldi.formats.nnet1 import NNET1
 from onnxgraft.kaldi.formats.nnet2 import NNET2
 from onnxgraft.kaldi.formats.nnet3 import NNET3
-from tests.audio.examples import DOCS, run_examples
 from tests.kaldi.cases import case
+from tests.support.manual import DOCS, run_examples
 
 PAGE = DOCS / "kaldi.md"
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.audio.examples import run_examples
 from tests.audio.references import wav_bytes
+from tests.support.manual import run_examples
 from tests.vosk.folders import CASES, RATE, SOUNDS
 
 
