@@ -29,7 +29,9 @@ import onnxruntime
 from onnxgraft import cli
 from onnxgraft.kaldi import convert
 
-FRAMES, CHUNK, UTTERANCES, ROUNDS = 1000, 51, 5, 5
+FRAMES, CHUNK = 1000, 51
+# Utterances and rounds. Kaldi takes seconds for each utterance of the recurrent network.
+EFFORT = {"tdnnf": (5, 5), "tdnn-lstm": (1, 2)}
 FEATURES = np.random.default_rng(0).standard_normal((FRAMES, 40), np.float32)
 IVECTOR = np.random.default_rng(1).standard_normal(100, np.float32)
 
@@ -115,14 +117,14 @@ def trained(match):
     return match[1] + b"<Count> \4" + struct.pack("<f", 1000) + b"<StatsMean> " + mean + b"<StatsVar> " + variance
 
 
-def write_files(config):
+def write_files(config, utterances):
     Path("config").write_text("\n".join(config) + "\n")
     kaldi_seconds("nnet3-init", "config", "model.raw")
     batch_norm = rb"(?s)(<BatchNormComponent> <Dim> \x04(....).*?)<Count> .*?(?=</BatchNormComponent>)"
     Path("model.raw").write_bytes(re.sub(batch_norm, trained, Path("model.raw").read_bytes()))
-    for count in (1, 1 + UTTERANCES):
+    for count in (1, 1 + utterances):
         kaldiio.save_ark(f"features{count}", {f"u{i}": FEATURES for i in range(count)})
-    kaldiio.save_ark("ivectors", {f"u{i}": IVECTOR for i in range(1 + UTTERANCES)})
+    kaldiio.save_ark("ivectors", {f"u{i}": IVECTOR for i in range(1 + utterances)})
 
 
 def compute(chunk, count):
@@ -130,7 +132,7 @@ def compute(chunk, count):
     return lambda: kaldi_seconds("nnet3-compute", *flags, "model.raw", f"ark:features{count}", "ark:/dev/null")
 
 
-def ours(**options):
+def ours(utterances, **options):
     model = convert("model.raw", frame_subsampling_factor=3, **options)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
@@ -150,7 +152,7 @@ def ours(**options):
 
     job = chunked if options.get("streaming") else whole
     job()
-    return lambda: seconds(lambda: [job() for _ in range(UTTERANCES)])
+    return lambda: seconds(lambda: [job() for _ in range(utterances)])
 
 
 def convert_and_save():
@@ -159,22 +161,26 @@ def convert_and_save():
 
 
 def measure(name):
+    utterances, rounds = EFFORT[name]
     jobs = {
-        ("kaldi", chunk, count): compute(chunk, count) for chunk in (FRAMES, CHUNK) for count in (1, 1 + UTTERANCES)
+        ("kaldi", chunk, count): compute(chunk, count) for chunk in (FRAMES, CHUNK) for count in (1, 1 + utterances)
     }
     for chunk in (FRAMES, CHUNK):
-        jobs |= {(kind, chunk): ours(streaming=chunk == CHUNK, int8=kind == "int8") for kind in ("float32", "int8")}
+        jobs |= {
+            (kind, chunk): ours(utterances, streaming=chunk == CHUNK, int8=kind == "int8")
+            for kind in ("float32", "int8")
+        }
     jobs["copy"] = lambda: kaldi_seconds("nnet3-copy", "model.raw", "copy.raw")
     jobs["convert"] = lambda: seconds(convert_and_save)
-    best = dict(zip(jobs, np.min([[job() for job in jobs.values()] for _ in range(ROUNDS)], axis=0), strict=True))
+    best = dict(zip(jobs, np.min([[job() for job in jobs.values()] for _ in range(rounds)], axis=0), strict=True))
     print(f"{name}, {Path('model.raw').stat().st_size / 1e6:.0f} MB")
     mine, copy = best["convert"], best["copy"]
     print(f"  converting {mine:.2f} s, nnet3-copy {copy:.2f} s: {mine / copy:.1f} times as long")
     for chunk in (FRAMES, CHUNK):
-        peer = FRAMES * UTTERANCES / (best["kaldi", chunk, 1 + UTTERANCES] - best["kaldi", chunk, 1])
+        peer = FRAMES * utterances / (best["kaldi", chunk, 1 + utterances] - best["kaldi", chunk, 1])
         print(f"  chunks of {chunk} frames: nnet3-compute {peer:,.0f} frames/s")
         for kind in ("float32", "int8"):
-            speed = FRAMES * UTTERANCES / best[kind, chunk]
+            speed = FRAMES * utterances / best[kind, chunk]
             print(f"    {kind}: {speed:,.0f} frames/s, {speed / peer:.2f} times")
 
 
@@ -184,7 +190,7 @@ def main(names):
     for name in names or networks:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            write_files(networks[name]())
+            write_files(networks[name](), EFFORT[name][0])
             measure(name)
             os.chdir(home)
 

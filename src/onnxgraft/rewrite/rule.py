@@ -27,7 +27,7 @@ class Rule:
 
     @functools.cached_property
     def is_ours(self) -> bool:
-        return self.rewrite.__module__.startswith("onnxgraft.")
+        return str(self.rewrite.__module__).startswith("onnxgraft.")
 
 
 def rule(*ops: str, off: str = "") -> Callable[[Rewrite], Rule]:

@@ -9,7 +9,7 @@ from onnxgraft.audio.kaldi_features import utterance_features
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import DType
 from onnxgraft.kaldi.compiler.build import build_network
-from onnxgraft.kaldi.conversion import network_metadata, network_of, opened_nnet
+from onnxgraft.kaldi.networks import network_metadata, network_of, opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk.cmvn import centred_cmn

@@ -8,7 +8,7 @@ from onnxgraft.audio.interface import waveform_input
 from onnxgraft.audio.kaldi_features import utterance_features
 from onnxgraft.errors import GraftError, about
 from onnxgraft.kaldi.compiler.build import build_network
-from onnxgraft.kaldi.conversion import chunk_frames, network_metadata, network_of, opened_nnet
+from onnxgraft.kaldi.networks import chunk_frames, network_metadata, network_of, opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import live
