@@ -41,16 +41,23 @@ def reshape_shape(node: Node, facts: Facts) -> Sizes:
     known = [size for size in sizes if size is not None]
     if target.count(-1) > 1:
         raise ValueError("only one size can be left open")
-    if -1 in target:
+    if refuses_empty(node):
         for size in known:
-            facts.at_least(size, 1)  # else the open size could be anything
+            facts.at_least(size, 1)
     if source is None or len(known) < len(sizes) - 1:
         return tuple(sizes)
     if len(known) == len(sizes):
         facts.equal(dims.product(source), dims.product(known))
-    elif is_nonempty(tuple(known)) or -1 in target:
+    elif is_nonempty(tuple(known)) or refuses_empty(node):
         sizes[sizes.index(None)] = dims.product(source) // dims.product(known)
+    elif -1 in target:
+        sizes[sizes.index(None)] = dims.divide_exactly(dims.product(source), dims.product(known))
     return tuple(sizes)
+
+
+def refuses_empty(reshape: Node) -> bool:
+    """Whether it fails where a size beside its -1 is 0. With `allowzero`, ONNX Runtime lets that pass."""
+    return -1 in reshape.inputs[1].elements() and not reshape["allowzero"]
 
 
 def _requested(node: Node, target: Shape, axis: int, facts: Facts) -> Dim | None:

@@ -169,7 +169,7 @@ class Planner:
             name, operands = "Mul", (dims.from_terms({monomial: 1}), factor)
         elif len(monomial) > 1:
             name, operands = "Mul", (dims.from_terms({monomial[1:]: 1}), dims.from_atom(monomial[0]))
-        elif monomial[0].kind == "floordiv" and min(map(dims.low, monomial[0].args)) >= 0:
+        elif monomial[0].kind == "floordiv" and dims.low(monomial[0].args[0]) >= 0 < dims.low(monomial[0].args[1]):
             name, operands = "Div", monomial[0].args
         elif monomial[0].kind in ("min", "max") and self._opset >= 12:
             name, operands = monomial[0].kind.title(), monomial[0].args

@@ -76,11 +76,17 @@ def _fuse(op: RuleBuilder, node: Node) -> Value | None:
     pairs = zip(queries.dims[:2] * 2, keys.dims[:2] + values.dims[:2], strict=True)
     if any(dims.differ(a, b) for a, b in (*pairs, *zip(product.dims, weights.dims, strict=True))):
         return None
-    if _ungrouped(keys).dims[1] == _ungrouped(values).dims[1]:
-        keys, values = _ungrouped(keys), _ungrouped(values)
     if mask and (mask.rank < 2 or 1 in mask.dims[-2:]) and mask.dims[-2:] != product.dims[-2:]:
         mask = op.Expand(mask, op.sizes(product.dims[-2:]))
     return op.Attention(queries, keys, values, mask, scale=scale * query_scale * key_scale)
+
+
+def _take_in_groups(op: RuleBuilder, node: Node) -> Value | None:
+    queries, keys, values, *rest = node.inputs
+    few = _ungrouped(keys), _ungrouped(values)
+    if few[0] is keys or few[0].dims[1] != few[1].dims[1] or len(rest) > 1 or len(node.outputs) > 1:
+        return None
+    return op.like(node, queries, *few, *rest, kv_num_heads=None, q_num_heads=None).output
 
 
 def _merged_heads(op: RuleBuilder, value: Value) -> Value:
@@ -107,9 +113,12 @@ def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("MatMul", "Reshape", off=_WHY_OFF)
+_STAGES = {"MatMul": _fuse, "Attention": _take_in_groups, "Reshape": _take_in_heads}
+
+
+@rule(*_STAGES, off=_WHY_OFF)
 def attention(op: RuleBuilder, node: Node) -> Value | None:
-    """softmax(q k' * scale + mask) v is Attention, from opset 23; it also splits and merges the heads."""
+    """softmax(q k' * scale + mask) v is Attention, from opset 23; it also splits, repeats and merges heads."""
     if op.opset < 23 or node.output.dtype not in FUSED_TYPES:
         return None
-    return _fuse(op, node) if node.op == "MatMul" else _take_in_heads(op, node)
+    return _STAGES[node.op](op, node)

@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from onnxgraft.ir import Dim, Node, Shape, Unknown, Value
+from onnxgraft.ir import Node, Shape, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import UNARY
-from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
+from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation, refuses_empty
 from onnxgraft.ops.reductions import REDUCTIONS, reduced_axes
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, rule
@@ -73,8 +73,7 @@ def reshaped(op: RuleBuilder, x: Value, shape: Shape, open_axis: int | None = No
 
 
 def _open_axis(node: Node) -> int | None:
-    target: tuple[Dim, ...] = node.inputs[1].elements() if node.op == "Reshape" else ()
-    return target.index(-1) if -1 in target else None
+    return node.inputs[1].elements().index(-1) if node.op == "Reshape" and refuses_empty(node) else None
 
 
 @rule("Reshape")

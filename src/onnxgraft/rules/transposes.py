@@ -44,7 +44,13 @@ def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     extra = node.output.rank - turned.rank
     if first != 0 or extra < 1 or node.output.dims[extra + 1 :] != turned.dims[1:]:
         return None
-    x = reshaped(op, stack.operands[0], node.output.dims[: extra + 1] + stack.dims[1:])
+    source, shape = stack.operands[0], node.output.dims[: extra + 1] + stack.dims[1:]
+    try:
+        x = reshaped(op, source, shape)
+    except Unknown:
+        if op.opset < 14:
+            return None
+        x = op.Reshape(source, op.sizes(shape), allowzero=1)
     return transposed(op, x, [*range(extra + 1), *(axis + extra for axis in others)])
 
 

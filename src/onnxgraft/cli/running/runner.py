@@ -14,7 +14,7 @@ from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import Array, Value
 from onnxgraft.jobs.feeds import checked_feed, required_inputs
 from onnxgraft.jobs.runtime import Session
-from onnxgraft.kaldi import conversion
+from onnxgraft.kaldi import networks
 from onnxgraft.model import Model
 
 IVECTOR = "ivector"
@@ -61,7 +61,7 @@ class Runner:
                 f"this is no array, and the model's input {first.name!r} is {summary.type_text(first)}. "
                 "If that is sound, give its --sample-rate; if features, add them with `onnxgraft features --prepend-to`"
             )
-        as_kaldi = conversion.METADATA_KEY in self.model.metadata
+        as_kaldi = networks.METADATA_KEY in self.model.metadata
         return self._run_pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi), ivector)
 
     def array(self, array: Array, ivector: Array | None) -> Result:
