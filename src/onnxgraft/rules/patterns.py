@@ -118,12 +118,11 @@ def stored_like(array: Array, value: Value) -> Array:
     """New weights in the element type of `value`, unless more than rounding would be lost."""
     if value.dtype is None:
         raise Unknown(f"the type of {value.name!r} is not known")
-    narrowed = array.astype(value.dtype.numpy, copy=False)
-    peak = max(float(narrowed.max(initial=0)), -float(narrowed.min(initial=0)))
+    peak = max(float(array.max(initial=0)), -float(array.min(initial=0)))
     tiny = 2**-10 if value.dtype == DType.FLOAT16 else 1e-30
-    if not math.isfinite(peak) or (peak < tiny and array.any()):
+    if not np.isfinite(np.array(peak).astype(value.dtype.numpy)) or 0 < peak < tiny:
         raise Unknown("the weights would overflow or vanish")
-    return narrowed
+    return array.astype(value.dtype.numpy, copy=False)
 
 
 def rescaled(weights: Value, scale: Array) -> Array:
