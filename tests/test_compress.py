@@ -72,7 +72,7 @@ def test_random_layers(options):
 
 
 @quick(60)
-@given(cases(), st.sampled_from(["function", "attribute"]))
+@given(cases(30), st.sampled_from(["function", "attribute"]))
 def test_random_graphs(case, form):
     short = compress(case.model, form=form)
     flat, expected = expand(short), expand(case.model)

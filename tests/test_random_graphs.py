@@ -12,14 +12,14 @@ from tests.support.random_graphs.rare import RARE
 
 
 @quick(80)
-@given(cases())
+@given(cases(80))
 def test_every_property(case):
     for check in properties.PROPERTIES:
         check(case)
 
 
 @quick(300)
-@given(cases(patterns=RARE, constant=True))
+@given(cases(300, patterns=RARE, constant=True))
 def test_folding_agrees_with_the_runtime(case):
     assert_agrees(onnxgraft.fold_constants(case.model), case)
 

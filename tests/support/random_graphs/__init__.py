@@ -52,9 +52,9 @@ def random_case(seed, steps=None, patterns=None, constant=False):
                 return Case(seed, model, runs, {value.name: value.slack for value in draft.made})
 
 
-def cases(**options):
-    """A Hypothesis strategy. It shrinks to fewer patterns."""
-    return st.builds(lambda seed, steps: random_case(seed, steps, **options), st.integers(0, 2**32), st.integers(1, 8))
+def cases(count, **options):
+    """A Hypothesis strategy. It has only `count` cases, so that every release of Hypothesis draws the same ones."""
+    return st.integers(0, count - 1).map(lambda seed: random_case(seed, 1 + seed % 8, **options))
 
 
 def quick(count):

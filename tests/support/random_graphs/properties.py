@@ -73,7 +73,11 @@ def another_opset(case):
     except onnxgraft.GraftWarning as warning:
         assert "the highest opset in which it runs" in str(warning)
     except Exception as error:
-        if target >= case.opset or not re.search("cannot be converted to|NOT_IMPLEMENTED", str(error)):
+        # Opset 28 withdrew the integer types of these two.
+        expected = (
+            "cannot be converted to|NOT_IMPLEMENTED" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int"
+        )
+        if not re.search(expected, str(error)):
             raise
 
 
