@@ -122,3 +122,11 @@ def test_default_axes_stay_out_of_functions():
     )
     model = parse(f"(float[N,2,2,2] x) => (float[N,2,2,2] y) {{ {body} }}")
     assert_equivalent(onnxgraft.compress(model), model)
+
+
+def test_transposes_of_one_element_do_not_sink_for_ever():
+    model = parse("""(float[1,1,1] x) => (float[1,1,1] y, float[1,1,1] z) {
+        t = Transpose<perm=[1,0,2]>(x)  z = Mul(t, t)  u = Transpose<perm=[1,0,2]>(z)  y = Sub(u, t) }""")
+    result = onnxgraft.optimize(model)
+    assert len(result.graph.node) <= 4
+    assert_equivalent(result, model)

@@ -182,7 +182,9 @@ class Driver:
         return nodes
 
     def _is_worse(self, replacements: Mapping[Value, Value], op: RuleBuilder) -> bool:
-        """More nodes, or more bytes than allowed."""
+        """More nodes, more bytes than allowed, or built on what it is to replace."""
+        if any(value in replacements for node in op._nodes for value in node.inputs):
+            return True
         nodes = sum(node.graph is not None for node in op._nodes) + cost.identities_needed(replacements)
         added = cost.bytes_of(value for value in op._constants if value.graph)
         if nodes == 0 and added <= cost.FREE_BYTES:

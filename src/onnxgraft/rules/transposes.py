@@ -68,7 +68,8 @@ def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
             if value not in moved:
                 moved[value] = _permuted_operand(op, value, perm)
         moved[inner.output] = _in_layout(op, inner, [moved.get(value, value) for value in inner.inputs], perm)
-    return moved[node.inputs[0]] if len(op._nodes) < len(freed_by([node.output]).nodes) else None
+    result = moved[node.inputs[0]]
+    return result if len(op._nodes) < len(freed_by([node.output], [result]).nodes) else None
 
 
 @rule(*sorted(_ANY_LAYOUT))
@@ -129,7 +130,7 @@ def _region_above(transpose: Node) -> list[Node]:
 
 
 def _permuted_operand(op: RuleBuilder, value: Value, perm: Sequence[int]) -> Value:
-    if value.omitted or all(size == 1 for size in value.dims):
+    if value.omitted or (value.op != "Transpose" and all(size == 1 for size in value.dims)):
         return value
     if value.const:
         data = value.numpy()
