@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import onnxgraft
-from onnxgraft.jobs.selection import STEPS
+from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
 from tests.support.manual import DOCS, run_examples
 
@@ -35,4 +35,4 @@ def test_links_and_rule_names_lead_somewhere(page):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8"))
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
     for names in re.findall(r"--(?:skip|only|enable) ([a-z][\w,-]+)", text):
-        assert set(names.split(",")) <= {*STEPS, *(rule.name for rule in RULES)}
+        assert set(names.split(",")) <= {*CORE_WORK, *(rule.name for rule in RULES)}

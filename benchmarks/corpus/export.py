@@ -151,7 +151,7 @@ def use_broadcast_masks():
 
         return mask
 
-    transformers.masking_utils._vmap_for_bhqkv = broadcast
+    transformers.masking_utils._vmap_for_bhqkv = broadcast  # noqa: SLF001 (it has no public hook)
     transformers.masking_utils.TransformGetItemToIndex = contextlib.nullcontext
     # Detecting packed sequences needs aten::diff, which this exporter lacks.
     transformers.masking_utils.find_packed_sequence_indices = lambda position_ids: None

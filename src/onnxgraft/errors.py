@@ -19,6 +19,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"; did you mean {', '.join(map(repr, closest))}?" if closest else ""
 
 
+def blame(error: Exception, kind: str, name: str, node: object) -> None:
+    """Adds to the traceback of a bug where it lies, as in "in the rule 'drop-identity', at Identity node 'a'"."""
+    error.add_note(f"in the {kind} {name!r}, at {node}")
+
+
 @contextlib.contextmanager
 def about(path: object) -> Iterator[None]:
     """Names the file in the errors of a job, which sees only the model."""

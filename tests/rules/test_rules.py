@@ -1,86 +1,14 @@
 """Runs the text tests in this folder. docs/architecture.md describes their form."""
 
-import json
-import re
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
 import onnxgraft
 from onnxgraft.rules import RULES
-from tests.support.oracle import assert_same, feed_for, noise, parse, session
-
-LITERAL = re.compile(r"(?:(?<=\()|(?<=, ))(?:([wp])\[([\d,]*)\]|(\[[-\d.,e]*\]|-?\d[-\d.e]*|true|false)(h?))(?=[,)])")
-
-
-def read_cases():
-    for path in sorted(Path(__file__).parent.glob("*.txt")):
-        for block in re.split(r"^rule +", path.read_text("utf-8"), flags=re.MULTILINE)[1:]:
-            name, _, rest = block.partition("\n")
-            entries = re.findall(r"^(before|after|keep)(?:@(\d+))? +(.*(?:\n +.*)*)", rest, flags=re.MULTILINE)
-            for index, (kind, opset, text) in enumerate(entries):
-                if kind != "after":
-                    after = " ".join(entries[index + 1][2].split()) if kind == "before" else None
-                    yield pytest.param(name.split(), int(opset or 18), text, after, id=f"{name.split()[0]}-{index}")
-
-
-CASES = list(read_cases())
-
-
-def build(text, opset):
-    """Operands may be literals: `0.5`, `[1,2]`, `true`, `0.5h` (float16), `w[2,3]` (noise), `p[3]` (positive noise)."""
-    constants = []
-
-    def name_of(match):
-        kind, shape, literal, half = match.groups()
-        if kind:
-            data = noise(f"w{len(constants)}", [int(size) for size in shape.split(",") if size], np.float32) / 2
-            data = np.abs(data) + 0.5 if kind == "p" else data
-        else:
-            data = np.array(json.loads(literal))
-            data = data.astype(np.float16 if half else np.float32) if data.dtype.kind == "f" else data
-        constants.append(onnx.numpy_helper.from_array(np.asarray(data), f"literal{len(constants)}"))
-        return constants[-1].name
-
-    head, brace, body = text.partition(" { ")
-    body = LITERAL.sub(name_of, body)
-    model = parse(
-        re.sub(r"\b(float|float16|double|bool|u?int\d+) (?=[yz]\d?[,)])", r"\1[] ", head) + brace + body, opset
-    )
-    model.graph.initializer.extend(constants)
-    return model
-
-
-def render(value):
-    """A result as one expression. Float constants of several elements show only their shape."""
-    if value.omitted:
-        return "_"
-    if value.const:
-        data = value.numpy()
-        if data.dtype.kind != "f":
-            return str(data.tolist()).replace(" ", "")
-        return f"{data.item():.4g}" if data.size == 1 else f"w{list(data.shape)}".replace(" ", "")
-    node = value.producer
-    if node is None:
-        return value.name
-    shown = {
-        key: f"{item:.4g}"
-        if isinstance(item, float)
-        else f"{item.numpy().item():.4g}"
-        if hasattr(item, "numpy")
-        else item
-        for key, item in sorted(node.attributes.items())
-        if item != node.signature.defaults.get(key)
-    }
-    attributes = ",".join(f"{key}={list(item) if isinstance(item, tuple) else item}" for key, item in shown.items())
-    index = f".{node.outputs.index(value)}" if len(node.outputs) > 1 else ""
-    return f"{node.op}{attributes and f'<{attributes}>'.replace(' ', '')}({', '.join(map(render, node.inputs))}){index}"
-
-
-def rendered(proto):
-    return "; ".join(map(render, onnxgraft.Model.from_proto(proto).graph.outputs))
+from tests.support.oracle import assert_same, feed_for, parse, session
+from tests.support.rule_cases import CASES, build, render, rendered
 
 
 def feeds(model):
@@ -118,5 +46,53 @@ def test_rule(rules, opset, text, after):
     assert runs >= 2
 
 
-def test_every_rule_has_a_case_where_it_fires():
-    assert {rule.name for rule in RULES} == {case.values[0][0] for case in CASES if case.values[3]}
+def in_a_subgraph(model, operator):
+    """The model's nodes as the branch of an If or the body of a Loop of one turn. They capture all else."""
+    wrapped = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, outputs = wrapped.graph, [f"{value.name}_outside" for value in model.graph.output]
+    graph.input.append(helper.make_tensor_value_info("chosen", onnx.TensorProto.BOOL, []))
+    inner = helper.make_graph(graph.node, "inner", [], graph.output)
+    if operator == "If":
+        casts = [helper.make_node("Cast", ["chosen"], [v.name], to=v.type.tensor_type.elem_type) for v in graph.output]
+        other = helper.make_graph(casts, "other", [], [onnx.ValueInfoProto(name=v.name) for v in graph.output])
+        owner = helper.make_node("If", ["chosen"], outputs, then_branch=inner, else_branch=other)
+    else:
+        head = parse("(int64 turn, bool going) => (bool stop) { stop = Not(going) }").graph
+        body = helper.make_graph([*inner.node, *head.node], "body", head.input, [*head.output, *inner.output])
+        owner = helper.make_node("Loop", ["", "chosen"], outputs, body=body)
+    del graph.node[:]
+    graph.node.append(owner)
+    for value, name in zip(graph.output, outputs, strict=True):
+        value.name = name
+        value.type.tensor_type.ClearField("shape")
+    return wrapped
+
+
+@pytest.mark.parametrize("operator", ["If", "Loop"])
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_rule_inside_a_subgraph(rule, operator):
+    """Not every case fires there, as the sign of a zero may matter to what follows the subgraph."""
+    fired = 0
+    for rules, opset, text, after in firing_cases(rule):
+        if opset < 11:  # whose branches must give one shape
+            continue
+        model = in_a_subgraph(build(text, opset), operator)
+        result = onnxgraft.optimize(model, only=rules)
+        owner = onnxgraft.Model.from_proto(result).graph.nodes[-1]
+        outputs = owner["then_branch"].outputs if operator == "If" else owner["body"].outputs[1:]
+        # An output of a subgraph cannot be an outer value itself.
+        fired += "; ".join(render(v.operands[0] if v.op == "Identity" else v) for v in outputs) == after
+        feed = feed_for(model, 4) | {"chosen": np.array(True)}
+        assert_same(session(result)(feed), session(model)(feed))
+    assert fired
+
+
+def firing_cases(rule):
+    return [case.values for case in CASES if case.values[0][0] == rule.name and case.values[3]]
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_every_rule_has_a_case_that_fails_without_it_and_a_near_miss(rule):
+    rules, opset, text, after = firing_cases(rule)[0]
+    assert rendered(onnxgraft.optimize(build(text, opset), only=rules[1:])) != after
+    assert any(case.values[0][0] == rule.name and not case.values[3] for case in CASES)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import DType, Value
-from onnxgraft.ops.builder import Builder, ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.ops import Builder
 
 # The spectra of this many samples' worth of frames stay in a processor's cache.
 _BLOCK_SAMPLES = 2**16

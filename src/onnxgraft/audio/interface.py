@@ -10,9 +10,9 @@ from onnx import ModelProto
 from onnxgraft.audio.limits import MAX_SAMPLE_RATE
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import DType, Value
-from onnxgraft.jobs.optimize import optimize
 from onnxgraft.model import Model
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.passes.optimizing import optimized
 
 # The plain key is the one that other speech tools read and write.
 _RATE_KEY = "sample_rate"
@@ -52,4 +52,4 @@ def front_end(op: ModelBuilder, features: Value, shape: list[int | str], sound: 
     op.output(features, "features", ["batch", *shape])
     model = op.model()
     sound.record(model)
-    return optimize(model).to_proto()
+    return optimized(model.copy).to_proto()

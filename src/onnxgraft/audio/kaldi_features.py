@@ -12,7 +12,8 @@ from onnxgraft.audio.interface import front_end, waveform_input
 from onnxgraft.audio.kaldi_options import FbankOptions, FeatureOptions, MfccOptions
 from onnxgraft.audio.spectrum import filtered_spectrum
 from onnxgraft.ir import DType, Value
-from onnxgraft.ops.builder import Builder, ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.ops import Builder
 
 # Kaldi computes on 16-bit sample values.
 _FULL_SCALE = 32768.0

@@ -14,7 +14,8 @@ from onnxgraft.audio.mel import mel_filterbank
 from onnxgraft.audio.spectrum import filtered_spectrum
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array, DType, Value
-from onnxgraft.ops.builder import Builder, ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.ops import Builder
 
 _WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from onnxgraft.cli import console, options
-from onnxgraft.jobs.compare import Difference, compare
+from onnxgraft.jobs.compare import compare
+from onnxgraft.runtime.comparison import Difference
 
 
 def command(

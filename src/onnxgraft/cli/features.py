@@ -14,10 +14,10 @@ from onnxgraft.audio.kaldi_features import kaldi_front_end
 from onnxgraft.audio.kaldi_options import FbankOptions, MfccOptions
 from onnxgraft.cli import options, summary
 from onnxgraft.errors import GraftError
-from onnxgraft.jobs.feeds import required_inputs
 from onnxgraft.jobs.merge import merge
 from onnxgraft.kaldi import state
 from onnxgraft.model import Model
+from onnxgraft.runtime.feeds import required_inputs
 
 # The options of the front ends reach `command` unparsed.
 SETTINGS = {"context_settings": {"ignore_unknown_options": True}}
@@ -108,7 +108,7 @@ def _feature_input(model: Model) -> str:
     if named := [name for name in fitting if name in ("features", "input_features", "input")]:
         return named[0]
     if not fitting:
-        listed = ", ".join(f"{value.name!r} {summary.type_text(value)}" for value in inputs) or "none"
+        listed = ", ".join(f"{value.name!r} {value.known}" for value in inputs) or "none"
         raise GraftError(f"the model has no input for features, which are floats of rank 3; its inputs are {listed}")
     raise GraftError(
         f"the features could feed any of {', '.join(map(repr, fitting))}: write the front end alone, "

@@ -1,6 +1,7 @@
 """`onnxgraft inspect`."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,6 @@ import typer
 
 from onnxgraft.cli import console, options, summary
 from onnxgraft.ir import Tensor, Value
-from onnxgraft.ir.declared import written
 from onnxgraft.kaldi.describe import describe_nnet
 from onnxgraft.kaldi.formats.files import is_kaldi_file
 from onnxgraft.model import Model
@@ -34,8 +34,8 @@ def command(
 
 
 def _describe_value(value: Value) -> dict[str, Any]:
-    shape = None if value.shape is None else list(map(written, value.shape))
-    return {"name": value.name, "type": summary.type_text(value).partition("[")[0], "shape": shape}
+    kind = re.split(r"[ \[]", str(value.known))[0]
+    return {"name": value.name, "type": kind, "shape": value.known.written_shape}
 
 
 def _describe(path: Path, model: Model) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _describe(path: Path, model: Model) -> dict[str, Any]:
         "bytes": summary.bytes_on_disk(path, model),
         "ir_version": model.ir_version,
         "opsets": {str(domain or "ai.onnx"): version for domain, version in model.opsets.items()},
-        "producer": f"{model._source.producer_name} {model._source.producer_version}".strip(),
+        "producer": f"{model.source.producer_name} {model.source.producer_version}".strip(),
         "metadata": {str(key): str(value) for key, value in model.metadata.items()},
         "inputs": [_describe_value(v) | {"has_default": v.default is not None} for v in model.graph.inputs],
         "outputs": list(map(_describe_value, model.graph.outputs)),

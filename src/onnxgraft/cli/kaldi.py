@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from onnxgraft.cli import console, options, summary
+from onnxgraft.cli import console, options
 from onnxgraft.errors import GraftError
 from onnxgraft.kaldi.conversion import convert_path
 from onnxgraft.kaldi.options import Options
@@ -107,7 +107,7 @@ def command(
     size = options.write_model(result, output, quiet=quiet)
     if not quiet:
         sides = {"Input": result.graph.inputs, "Output": result.graph.outputs}
-        rows = [(side, value.name, summary.type_text(value)) for side, values in sides.items() for value in values]
+        rows = [(side, value.name, str(value.known)) for side, values in sides.items() for value in values]
         shown = [row for row in rows if not row[1].startswith(("state.", "next."))]
         if len(shown) < len(rows):
             shown.append(("State", f"{(len(rows) - len(shown)) // 2} pairs", "see the metadata onnxgraft.streaming"))

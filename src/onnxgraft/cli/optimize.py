@@ -8,29 +8,19 @@ from typing import Annotated
 import typer
 
 from onnxgraft.cli import console, options, summary
-from onnxgraft.jobs.optimize import optimize
-from onnxgraft.jobs.selection import STEPS
-from onnxgraft.model import Model, load
+from onnxgraft.model import load
+from onnxgraft.passes.optimizing import Options, optimized
+from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
+from onnxgraft.runtime.comparison import require_same
 
 _MOST_ROWS = 15
-
-
-class _Expendable(Model):
-    """A model that nothing needs afterwards: its first copy is itself, and further ones are loaded anew."""
-
-    def __init__(self, model: Model, path: Path) -> None:
-        vars(self).update(vars(model))
-        self._unused, self._path = [model], path
-
-    def copy(self) -> Model:
-        return self._unused.pop() if self._unused else load(self._path)
 
 
 def _list_rules(asked: bool) -> None:
     if asked:
         rules = [(rule.name, rule.summary + (f" Off by default: {rule.off}" if rule.off else "")) for rule in RULES]
-        console.table([*STEPS.items(), *rules], "<<")
+        console.table([*CORE_WORK.items(), *rules], "<<")
         raise typer.Exit
 
 
@@ -77,23 +67,24 @@ def command(
     arrays = options.read_feed(feed)
     source = options.open_model(model, quiet=quiet)
     before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
+    asked = Options(
+        opset=opset,
+        input_shapes=shapes,
+        dims=sizes,
+        trust_dim_names=trust_dim_names,
+        freeze_defaults=freeze_defaults,
+        keep_functions=keep_functions,
+        skip=options.words(skip),
+        only=None if only is None else options.words(only),
+        enable=options.words(enable),
+    )
+    checked, unused = check or feed is not None, [source]
     with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
-        result = optimize(
-            _Expendable(source, model),
-            opset=opset,
-            input_shapes=shapes,
-            dims=sizes,
-            trust_dim_names=trust_dim_names,
-            freeze_defaults=freeze_defaults,
-            keep_functions=keep_functions,
-            skip=options.words(skip),
-            only=None if only is None else options.words(only),
-            enable=options.words(enable),
-            check=check,
-            feed=arrays,
-        )
+        # Nothing else needs the loaded model, so it is not copied. A second attempt loads it again.
+        result = optimized(lambda: unused.pop() if unused else load(model), asked)
+        if checked:
+            require_same(load(model), result, arrays)
     bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)
-    checked = check or feed is not None
     after = summary.running_counts(result)
     if as_json:
         sides = {"before": (before, bytes_before), "after": (after, bytes_after)}

@@ -1,19 +1,16 @@
 """Options and steps that several commands share."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from onnxgraft.cli import console
-from onnxgraft.errors import GraftError
 from onnxgraft.errors import about as about
 from onnxgraft.ir import Array
 from onnxgraft.model import Model, load
+from onnxgraft.runtime.feeds import read_npz
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.", show_default=False)]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write.", show_default=False)]
@@ -38,16 +35,7 @@ def words(given: Iterable[str] | None) -> list[str]:
 
 
 def read_feed(path: Path | None) -> dict[str, Array] | None:
-    if path is None:
-        return None
-    try:
-        with np.load(path) as arrays:
-            # A member that is no array comes as bytes, which have no view.
-            return {name: array.view() for name, array in arrays.items()}
-    except MemoryError:
-        raise GraftError(f"{path}: its arrays do not fit in memory, or it is damaged") from None
-    except (ValueError, TypeError, AttributeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        raise GraftError(f"{path}: not an .npz file of arrays; write one with numpy.savez(path, name=array)") from None
+    return None if path is None else read_npz(path)
 
 
 def open_model(path: Path, *, quiet: bool = False) -> Model:
@@ -58,4 +46,4 @@ def open_model(path: Path, *, quiet: bool = False) -> Model:
 def write_model(model: Model, path: Path, *, external_data: bool | None = None, quiet: bool = False) -> int:
     """Returns the bytes written, with external weights."""
     with console.working(f"Writing {path}", quiet=quiet):
-        return sum(file.stat().st_size for file in model._save(path, external_data))
+        return sum(file.stat().st_size for file in model.write_files(path, external_data))

@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from onnxgraft.cli import console, options
-from onnxgraft.cli.running import tables
-from onnxgraft.cli.running.arrays import Ivectors, read_npy, read_npz
-from onnxgraft.cli.running.results import Result, Write, writing
-from onnxgraft.cli.running.runner import Runner
-from onnxgraft.cli.running.streaming import StreamRunner
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
 from onnxgraft.kaldi.state import METADATA_KEY
+from onnxgraft.running import tables
+from onnxgraft.running.arrays import Ivectors, read_npy
+from onnxgraft.running.results import Result, Write, writing
+from onnxgraft.running.runner import Runner
+from onnxgraft.running.streaming import StreamRunner
+from onnxgraft.runtime.feeds import read_npz
 
 _PROGRESS_SECONDS = 2
 
@@ -82,7 +83,7 @@ def _suffix(source: str) -> str:
 
 def _run_file(runner: Runner, source: str, ivector: Array | None, allow_pipes: bool) -> Result:
     if _suffix(source) == ".npz":
-        arrays = read_npz(source)
+        arrays = read_npz(Path(source))
         with options.about(source):
             return runner.batch(arrays, ivector)
     if _suffix(source) == ".npy":

@@ -4,14 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 from onnxgraft.cli import console
-from onnxgraft.ir import Graph, Value
+from onnxgraft.ir import Graph
 from onnxgraft.ir.calls import callee
 from onnxgraft.model import Model
 
 
 def operator_counts(model: Model) -> Counter[str]:
     """The stored nodes, in subgraphs and functions too."""
-    return Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.walk())
+    return Counter(node.op for node in model.walk())
 
 
 def running_counts(model: Model) -> Counter[str]:
@@ -21,9 +21,9 @@ def running_counts(model: Model) -> Counter[str]:
     def count(body: Graph) -> Counter[str]:
         if body not in known:
             counts = known[body] = Counter[str]()
-            nodes = [node for graph in body.graphs() for node in graph._nodes]
+            nodes = [node for graph in body.graphs() for node in graph.nodes]
             calls = {node: callee(node, model.functions) for node in nodes} if model.functions else {}
-            counts.update(node.op.removesuffix("<@>") for node in nodes if not calls.get(node))
+            counts.update(node.op for node in nodes if not calls.get(node))
             for function in filter(None, calls.values()):
                 counts.update(count(function))
             del counts["Constant"]
@@ -34,20 +34,13 @@ def running_counts(model: Model) -> Counter[str]:
 
 def bytes_on_disk(path: Path, model: Model) -> int:
     """With the external weights of `model`, which was loaded from `path`."""
-    return sum(file.stat().st_size for file in {file.resolve() for file in (path, *model._weight_files)})
-
-
-def type_text(value: Value) -> str:
-    if value.dtype is None:
-        kind = value._container.WhichOneof("value") if value._container else None
-        return kind.removesuffix("_type") if kind else "?"
-    return f"{value.dtype}{'[...]' if value.shape is None else list(value.shape)}"
+    return sum(file.stat().st_size for file in {file.resolve() for file in (path, *model.weight_files)})
 
 
 def print_written(model: Model, path: Path, size: int) -> None:
     """The interface of a new model, and where it is."""
     sides = (("input", model.graph.inputs), ("output", model.graph.outputs))
-    console.table([(side, value.name, type_text(value)) for side, values in sides for value in values], "<<<")
+    console.table([(side, value.name, value.known) for side, values in sides for value in values], "<<<")
     nodes = running_counts(model).total()
     console.result(f"Wrote {console.plain(path)}: {nodes:,} node{'s' * (nodes != 1)}, {console.in_bytes(size)}.")
 
@@ -56,7 +49,7 @@ def report_structure(before: Model, after: Model, output: Path, *, as_json: bool
     """Prints how a job that only moves nodes has changed where they are stored."""
     old, new = (
         {
-            "main_graph_nodes": len(m.graph._nodes),
+            "main_graph_nodes": m.graph.node_count,
             "stored_nodes": sum(1 for _ in m.walk()),
             "functions": len(m.functions),
         }

@@ -17,10 +17,9 @@ from onnx import (
 )
 
 from onnxgraft.errors import GraftError
-from onnxgraft.ir import DType, Expr, Function, Graph, Node, Ref, Tensor, Value
-from onnxgraft.ir.declared import set_type
+from onnxgraft.ir import DType, Expr, Function, Graph, Node, Ref, Tensor, Type, Value
+from onnxgraft.ir.attributes import plain_attribute
 from onnxgraft.ir.dim import symbol
-from onnxgraft.ir.signature import plain_attribute
 from onnxgraft.ir.tensor import Span
 
 M = TypeVar("M", bound=Message)
@@ -83,23 +82,22 @@ class Reader:
     def graph(self, proto: GraphProto, opsets: dict[str, int]) -> Graph:
         graph = Graph(readable(proto.name), opsets)
         modelled = "node", "initializer", "sparse_initializer", "output", "value_info"
-        graph._source = without(proto, *modelled)
+        graph.source = without(proto, *modelled)
         self._scope = self._scope.new_child()
         names = [info.name for info in proto.input]
         # mlprodict gives the expression of `Add(x, x)` the input `x` twice.
         inputs = {name: self._define(name) for name in (dict.fromkeys(names) if proto.name == "expression" else names)}
         for tensor in proto.initializer:
-            value = graph._adopt(inputs.get(tensor.name) or self._define(tensor.name))
+            value = graph.adopt(inputs.get(tensor.name) or self._define(tensor.name))
             data = self.tensor(tensor)
-            value.dtype, value.shape = data.dtype, data.shape
             if tensor.name in inputs and self._ir_version >= 4:
-                value.default = data
+                value.default, value.declared = data, Type.of(data)
             else:
                 value.const = data
         for sparse in proto.sparse_initializer:
-            value = graph._adopt(inputs.get(sparse.values.name) or self._define(sparse.values.name))
+            value = graph.adopt(inputs.get(sparse.values.name) or self._define(sparse.values.name))
             value.default = self.carried(sparse)
-            value.dtype, value.shape = DType(sparse.values.data_type), tuple(sparse.dims)
+            value.declared = Type(DType(sparse.values.data_type), tuple(sparse.dims))
         graph.inputs = [inputs[name] for name in names if inputs[name].const is None]
         self._body(graph, proto, [info.name for info in proto.output])
         self._declare(proto.value_info)
@@ -112,13 +110,13 @@ class Reader:
             for name in (note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names))
         )
         own, self._scope = self._scope.maps[0], self._scope.parents
-        graph._export(graph.outputs, tuple(own[name] for name in annotated if name in own))
+        graph.pinned = [own[name] for name in annotated if name in own]
         return graph
 
     def function(self, proto: FunctionProto) -> Function:
         opsets = read_opsets(proto.opset_import)
         function = Function(_identifier(proto.name), opsets, read_domain(proto.domain), _identifier(proto.overload))
-        function._source = without(proto, "node", "input", "output", "value_info", "attribute")
+        function.source = without(proto, "node", "input", "output", "value_info", "attribute")
         function.attributes = dict.fromkeys(map(_identifier, proto.attribute))
         function.attributes |= {_identifier(a.name): self._attribute(a, opsets) for a in proto.attribute_proto}
         self._scope = self._scope.new_child()
@@ -148,7 +146,7 @@ class Reader:
 
     def _define(self, name: str) -> Value:
         if not name:
-            return Value._omitted()
+            return Value.left_out()
         own = self._scope.maps[0]
         if name in own:
             raise GraftError(f"the value {name!r} is defined twice")
@@ -174,8 +172,7 @@ class Reader:
                 self._declare_one(value, info)
 
     def _declare_one(self, value: Value, info: ValueInfoProto) -> None:
-        value._declared = info
-        set_type(value, info.type, self._symbol)
+        value._source, value.declared = info, Type.from_proto(info.type, self._symbol)
 
     def _symbol(self, name: str) -> Expr:
         if name not in self._symbols:

@@ -76,7 +76,7 @@ class Skeleton:
     def weights(self) -> Iterator[bytes]:
         for tensor, _, _, padding in self._placed():
             yield bytes(padding)
-            yield from tensor._chunks()
+            yield from tensor.chunks()
 
     def pointing_at(self, weights: Path) -> bytes:
         for tensor, proto, offset, _ in self._placed():
@@ -99,7 +99,7 @@ def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owner
         if pieces := skeleton.inline():
             with replacing(path) as file:
                 for piece in pieces:
-                    file.writelines([piece] if isinstance(piece, bytes) else piece._chunks())
+                    file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
             return [path]
         skeleton = Skeleton(build, external=True)
     weights = entry_of(Path(f"{path}.data"))

@@ -111,6 +111,6 @@ class Spill:
             return tensor
         self._storage = self._storage or OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
         offset = self._storage.file.seek(0, os.SEEK_END)
-        self._storage.file.writelines(tensor._chunks())
+        self._storage.file.writelines(tensor.chunks())
         header = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
         return Tensor._stored(header, Span(self._storage, offset, tensor.nbytes, RAW_DATA))

@@ -51,6 +51,6 @@ def _block(view: _Transposed, index: int) -> Array:
     (rows, columns), dtype, first = view.matrix.shape, view.matrix.dtype.numpy, index * view.width
     block = np.empty((min(view.width, columns - first), rows), dtype)
     step = max(_READ_BYTES // (columns * dtype.itemsize), 1)
-    for row, data in zip(range(0, rows, step), view.matrix._chunks(step * columns * dtype.itemsize), strict=True):
+    for row, data in zip(range(0, rows, step), view.matrix.chunks(step * columns * dtype.itemsize), strict=True):
         block[:, row : row + step] = np.frombuffer(data, dtype).reshape(-1, columns)[:, first : first + view.width].T
     return block.reshape(-1).view(np.uint8)

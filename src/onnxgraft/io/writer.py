@@ -10,6 +10,7 @@ from onnx import (
     ModelProto,
     NodeProto,
     TensorProto,
+    ValueInfoProto,
     helper,
 )
 
@@ -17,7 +18,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.io.reader import readable, without
 from onnxgraft.io.wire import MAX_SUBGRAPH_DEPTH, RAW_DATA, TOO_DEEP, field_header
 from onnxgraft.ir import DType, Function, Graph, Node, Ref, Tensor, Value
-from onnxgraft.ir.declared import write_declaration
+from onnxgraft.ir.imports import needed_opsets
 from onnxgraft.ir.names import needed_names
 
 _DATA_FIELDS = "raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"
@@ -47,9 +48,16 @@ def write_tensor(tensor: Tensor, proto: TensorProto) -> None:
     if tensor.dtype == DType.STRING:
         proto.string_data.extend(map(_encode, tensor.numpy().flat))
     elif tensor._span and tensor._span.field not in (0, RAW_DATA):
-        proto.MergeFromString(b"".join([field_header(tensor._span.field, tensor.nbytes), *tensor._chunks()]))
+        proto.MergeFromString(b"".join([field_header(tensor._span.field, tensor.nbytes), *tensor.chunks()]))
     else:
-        proto.raw_data = b"".join(tensor._chunks())
+        proto.raw_data = b"".join(tensor.chunks())
+
+
+def _write_declaration(value: Value, name: str, proto: ValueInfoProto) -> None:
+    if value._source is not None:
+        proto.CopyFrom(value._source)
+    proto.name = name
+    value.declared.write_into(proto.type)
 
 
 def _encode(text: str | bytes) -> bytes:
@@ -63,7 +71,8 @@ def write_alone(node: Node) -> NodeProto:
         for letter, values in (("i", node.inputs), ("o", node.outputs))
     )
     proto = NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
-    Writer()._attributes(node.attributes, proto.attribute, node.signature.attribute_types if node.signature else {})
+    signature = node.signature
+    Writer()._attributes(node.attributes, proto.attribute, signature.attribute_types if signature else {})
     return proto
 
 
@@ -78,8 +87,8 @@ class Writer:
 
     def graph(self, graph: Graph, proto: GraphProto) -> None:
         self._enter(graph)
-        if isinstance(graph._source, GraphProto):
-            proto.CopyFrom(graph._source)
+        if isinstance(graph.source, GraphProto):
+            proto.CopyFrom(graph.source)
         if graph.name != proto.name:
             proto.name = graph.name
         inputs = list(graph.inputs)
@@ -98,23 +107,23 @@ class Writer:
             tensor.name = self._name(value)
         for values, infos in ((inputs, proto.input), (graph.outputs, proto.output)):
             for value in values:
-                write_declaration(value, self._name(value), infos.add())
+                _write_declaration(value, self._name(value), infos.add())
         self._body(graph, proto, {*inputs, *graph.outputs})
 
     def function(self, function: Function, proto: FunctionProto) -> None:
         self._enter(function)
-        if isinstance(function._source, FunctionProto):
-            proto.CopyFrom(function._source)
+        if isinstance(function.source, FunctionProto):
+            proto.CopyFrom(function.source)
         proto.name, proto.domain = function.name, function.domain
         if function.overload != proto.overload:
             proto.overload = function.overload
-        write_opsets(function.opsets, proto)
+        write_opsets(needed_opsets(function), proto)
         proto.input.extend(map(self._name, function.inputs))
         proto.output.extend(map(self._name, function.outputs))
         proto.attribute.extend(name for name, default in function.attributes.items() if default is None)
         defaults = {name: value for name, value in function.attributes.items() if value is not None}
         self._attributes(defaults, proto.attribute_proto, {})
-        for value in function._initializers:  # which functions cannot have
+        for value in function._initializers:  # a function cannot have any, so they become Constants
             node = proto.node.add(op_type="Constant", output=[self._name(value)])
             data = value.const or value.default
             self._attributes({"value" if isinstance(data, Tensor) else "sparse_value": data}, node.attribute, {})
@@ -128,13 +137,12 @@ class Writer:
         self._open.append(graph)
 
     def _body(self, graph: Graph, proto: GraphProto | FunctionProto, interface: set[Value]) -> None:
-        for node in graph._sorted():
+        for node in graph.sorted_nodes():
             self._node(node, proto.node.add())
         for value in graph.values():
-            typed = value.dtype is not None or value._container is not None
-            described = value._declared is not None or (typed and not (value.const or value.default))
+            described = value._source is not None or (value.declared.is_known and not (value.const or value.default))
             if described and value not in interface:
-                write_declaration(value, self._name(value), proto.value_info.add())
+                _write_declaration(value, self._name(value), proto.value_info.add())
         self._open.pop()
 
     def _name(self, value: Value) -> str:
@@ -150,11 +158,9 @@ class Writer:
         for field in ("name", "domain", "overload"):
             if (text := getattr(node, field)) != getattr(proto, field):
                 setattr(proto, field, text)
-        if node.attributes or proto.attribute:
+        if node.has_attributes or proto.attribute:
             signature = node.signature
-            self._attributes(
-                node._current_attributes(), proto.attribute, signature.attribute_types if signature else {}
-            )
+            self._attributes(node.attributes, proto.attribute, signature.attribute_types if signature else {})
 
     def _attributes(self, values: Mapping[str, Any], protos: Any, types: Mapping[str, int]) -> None:
         """Replaces `protos`, from which doc strings and the types of empty lists are kept."""
@@ -195,8 +201,6 @@ class Writer:
             case (str(), *_):
                 proto.type = AttributeProto.STRINGS
                 proto.strings.extend(map(_encode, value))
-            case int() if kind == AttributeProto.FLOAT:
-                proto.type, proto.f = kind, value
             case int():
                 proto.type, proto.i = AttributeProto.INT, int(value)
             case (int(), *_) if kind == AttributeProto.INTS:

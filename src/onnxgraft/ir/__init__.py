@@ -1,11 +1,14 @@
 """The graph representation that every job works on."""
 
+from onnxgraft.ir.attributes import Ref
 from onnxgraft.ir.dim import Dim, Expr, Shape
 from onnxgraft.ir.dtype import DType
 from onnxgraft.ir.graph import Function, FunctionKey, Graph
-from onnxgraft.ir.node import Node, Ref
+from onnxgraft.ir.node import Node
 from onnxgraft.ir.tensor import Array, Tensor
-from onnxgraft.ir.value import Unknown, Value
+from onnxgraft.ir.types import Type
+from onnxgraft.ir.undecided import Impossible, Malformed, Unknown, well_formed
+from onnxgraft.ir.value import Value
 
 __all__ = [
     "Array",
@@ -15,10 +18,14 @@ __all__ = [
     "Function",
     "FunctionKey",
     "Graph",
+    "Impossible",
+    "Malformed",
     "Node",
     "Ref",
     "Shape",
     "Tensor",
+    "Type",
     "Unknown",
     "Value",
+    "well_formed",
 ]

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from onnxgraft.errors import GraftError
+from onnxgraft.ir.attributes import Ref
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.ir.graph import Function, FunctionKey, Graph, graphs_in
-from onnxgraft.ir.node import Node, Ref
+from onnxgraft.ir.node import Node
 from onnxgraft.ir.value import Value
 
 Functions: TypeAlias = Mapping[FunctionKey, Function]
@@ -26,7 +27,7 @@ EXPRESSION_DOMAIN = "mlprodict"
 def callee(node: Node, functions: Functions) -> Function | None:
     """The function that a node calls. An operator that ONNX defines goes before a namesake."""
     function = functions.get((node.domain, node.op_type, node.overload))
-    return None if function is None or node.signature else function
+    return function if function and node.is_unknown else None
 
 
 def expression_body(node: Node) -> Graph | None:
@@ -102,6 +103,6 @@ def instantiate(call: Node, function: Function, into: Graph) -> tuple[list[Node]
     """Copies a function's body for one call. Returns the new nodes and the results."""
     if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
         raise GraftError(f"{call} has more inputs or outputs than the function that it calls")
-    actual = {formal: call.input(i) or Value._omitted() for i, formal in enumerate(function.inputs)}
+    actual = {formal: call.input(i) or Value.left_out() for i, formal in enumerate(function.inputs)}
     cloner = Cloner(actual, function.attributes | call.attributes)
     return cloner.body(function, into), [cloner.copies[value] for value in function.outputs]

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from onnxgraft.ir.attributes import Ref
 from onnxgraft.ir.graph import Function, Graph
-from onnxgraft.ir.node import Node, Ref
+from onnxgraft.ir.node import Node
 from onnxgraft.ir.value import Value
 
 G = TypeVar("G", bound=Graph)
@@ -21,11 +22,11 @@ class Cloner:
         self.arguments = arguments
 
     def graph(self, graph: G) -> G:
-        copy: Any = Graph(graph.name, dict(graph.opsets))
+        copy: Any = Graph(graph.name, graph.opsets)
         if isinstance(graph, Function):
             copy = Function(graph.name, copy.opsets, graph.domain, graph.overload)
             copy.attributes = dict(graph.attributes)
-        copy._source = graph._source
+        copy.source = graph.source
         copy.inputs = map(self.value, graph.inputs)
         self.body(graph, copy)
         copy._export(*(tuple(self.copies.get(v, v) for v in vs) for vs in (graph.outputs, graph._pinned)))
@@ -35,30 +36,22 @@ class Cloner:
     def body(self, graph: Graph, into: Graph) -> list[Node]:
         """Copies the initializers and nodes, and returns the new nodes in order."""
         for value in graph._initializers:
-            into._adopt(self.copies.get(value) or self.value(value))
-        return [into.add(self.node(node)) for node in graph._sorted()]
+            into.adopt(self.copies.get(value) or self.value(value))
+        return [into.add(self.node(node)) for node in graph.sorted_nodes()]
 
     def node(self, node: Node) -> Node:
-        copies, attributes = self.copies, node._current_attributes()
+        copies = self.copies
+        attributes: dict[str, Any] = node._attributes or {}
         if node.subgraphs or self.arguments is not None:
             resolved = ((name, self._attribute(value)) for name, value in attributes.items())
             attributes = {name: value for name, value in resolved if value is not None}
-        copy = Node(
-            node.op_type,
-            [None if value.omitted else copies.get(value, value) for value in node.inputs],
-            attributes,
-            outputs=[self.value(value) for value in node.outputs],
-            name=node.name,
-            domain=node.domain,
-            overload=node.overload,
-        )
-        copy._source = node._source
-        return copy
+        inputs = [None if value.omitted else copies.get(value, value) for value in node.inputs]
+        return node.variant(inputs, attributes, [self.value(value) for value in node.outputs])
 
     def value(self, value: Value) -> Value:
-        copy = self.copies[value] = Value(value.name, value.dtype, value.shape)
-        copy.const, copy.default, copy.omitted = value.const, value.default, value.omitted
-        copy._declared, copy._container = value._declared, value._container
+        copy = self.copies[value] = Value(value.name)
+        copy._const, copy.default, copy.omitted = value._const, value.default, value.omitted
+        copy.declare_like(value)
         return copy
 
     def _attribute(self, value: Any) -> Any:

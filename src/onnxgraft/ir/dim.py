@@ -6,28 +6,72 @@ There is no `<`: `at_most` is true only where it is proven.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeAlias
+
+from onnxgraft.ir.undecided import Impossible
 
 LARGEST_SIZE = 2**31 - 1
 
 _serials = itertools.count()
 
 
-class Impossible(ValueError):  # noqa: N818
-    """The sizes are such that a node fails whenever it is run."""
+class Atoms:
+    """The atoms of one inference. Their bounds change only here, so that a scope can take the changes back."""
+
+    def __init__(self) -> None:
+        self._derived: dict[Hashable, Atom] = {}
+        self._open_scopes = 0
+        # Since the outermost scope was opened: each change with the bounds before it, and each new atom.
+        self._changes: list[tuple[Atom, int, int]] = []
+        self._created: list[Atom] = []
+
+    def derive(self, kind: str, args: tuple[Dim, ...]) -> Atom:
+        """Equal calls give the same atom."""
+        key = kind, args if kind in ("floordiv", "or") else frozenset(args)
+        if atom := self._derived.get(key):
+            self.tighten(atom, *_bounds(kind, args))
+            return atom
+        atom = self._derived[key] = Atom(kind, args, *_bounds(kind, args), table=self)
+        if self._open_scopes:
+            self._created.append(atom)
+        return atom
+
+    def tighten(self, atom: Atom, low: int, high: int) -> None:
+        if low > atom.low or high < atom.high:
+            if self._open_scopes:
+                self._changes.append((atom, atom.low, atom.high))
+            atom.low, atom.high = max(atom.low, low), min(atom.high, high)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        changes, created = len(self._changes), len(self._created)
+        self._open_scopes += 1
+        try:
+            yield
+        finally:
+            self._open_scopes -= 1
+            while len(self._changes) > changes:
+                atom, low, high = self._changes.pop()
+                atom.low, atom.high = low, high
+            for atom in self._created[created:]:
+                atom.low, atom.high = _bounds(atom.kind, atom.args)
+            if not self._open_scopes:
+                self._created.clear()
 
 
 class Atom:
-    """A symbol, or a function of sizes that is no polynomial. Its bounds tighten as we learn."""
+    """A symbol, or a function of sizes that is no polynomial, with the bounds that its `table` knows of."""
 
-    __slots__ = ("__weakref__", "args", "high", "kind", "low", "name", "serial", "weight")
+    __slots__ = ("args", "high", "kind", "low", "name", "serial", "table", "weight")
 
-    def __init__(self, kind: str, args: tuple[Dim, ...], low: int, high: int, name: str = "") -> None:
-        self.kind, self.args, self.low, self.high, self.name = kind, args, low, high, name
+    def __init__(
+        self, kind: str, args: tuple[Dim, ...], low: int, high: int, name: str = "", table: Atoms | None = None
+    ) -> None:
+        self.kind, self.args, self.low, self.high, self.name, self.table = kind, args, low, high, name, table
         self.serial = next(_serials)
         self.weight: int = 1 + sum(map(weight, args))
 
@@ -72,12 +116,16 @@ class Expr:
         return self is other or (isinstance(other, Expr) and self.terms == other.terms)
 
     def __add__(self, other: Dim) -> Dim:
+        if isinstance(other, int) and not other:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self if other == 1 else other and Expr({term: n * other for term, n in self.terms.items()})
         terms: Terms = {}
         for (a, p), (b, q) in itertools.product(self.terms.items(), terms_of(other).items()):
             monomial = tuple(sorted(a + b, key=_serial)) if a and b else a or b
@@ -121,9 +169,9 @@ Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def symbol(name: str = "", low: int = 0, high: int = LARGEST_SIZE) -> Expr:
+def symbol(name: str = "", low: int = 0, high: int = LARGEST_SIZE, table: Atoms | None = None) -> Expr:
     """A new unknown, equal to no other, whatever its name."""
-    return from_atom(Atom("symbol", (), low, high, name))
+    return from_atom(Atom("symbol", (), low, high, name, table))
 
 
 def from_atom(atom: Atom) -> Expr:
@@ -153,6 +201,10 @@ def symbols(dim: Dim) -> Iterator[Atom]:
 
 def weight(dim: Dim) -> int:
     """How many atoms it takes to write a size down."""
+    if isinstance(dim, int):
+        return 0
+    if dim.atom:
+        return dim.atom.weight
     return sum(atom.weight for monomial in terms_of(dim) for atom in monomial)
 
 
@@ -213,7 +265,9 @@ def _relaxations(dim: Expr) -> Iterator[tuple[Dim, int]]:
 
 
 def high(dim: Dim) -> int:
-    return -low(-dim)
+    if isinstance(dim, int):
+        return dim
+    return dim.atom.high if dim.atom else -low(-dim)
 
 
 def at_most(a: Dim, b: Dim) -> bool:
@@ -225,18 +279,31 @@ def differ(a: Dim, b: Dim) -> bool:
     return at_most(a + 1, b) or at_most(b + 1, a)
 
 
-# Functions that are no polynomials. Equal calls give the same atom.
-
-_derived: weakref.WeakValueDictionary[Hashable, Atom] = weakref.WeakValueDictionary()
+# Functions that are no polynomials
 
 
-def _derive(kind: str, args: tuple[Dim, ...], lowest: int, highest: int) -> Expr:
-    key = kind, args if kind in ("floordiv", "or") else frozenset(args)
-    atom = _derived.get(key)
-    if atom is None:
-        atom = _derived[key] = Atom(kind, args, lowest, highest)
-    atom.low, atom.high = max(atom.low, lowest), min(atom.high, highest)
-    return from_atom(atom)
+def _derive(kind: str, args: tuple[Dim, ...]) -> Expr:
+    youngest = max((atom for arg in args for monomial in terms_of(arg) for atom in monomial), key=_serial)
+    youngest.table = youngest.table or Atoms()  # a declared size belongs to no inference
+    return from_atom(youngest.table.derive(kind, args))
+
+
+def _bounds(kind: str, args: tuple[Dim, ...]) -> tuple[int, int]:
+    """Those that follow from the bounds of the arguments."""
+    lows, highs = list(map(low, args)), list(map(high, args))
+    match kind, args:
+        case "floordiv", (_, int(divisor)):
+            return lows[0] // divisor, highs[0] // divisor
+        case "floordiv", _:
+            most = max(highs[0], -lows[0])
+            return 0 if min(lows) >= 0 else -most, most
+        case "min", _:
+            return min(lows), min(highs)
+        case "max", _:
+            return max(lows), max(highs)
+        case "or", _:
+            return max(lows[0], min(lows[1], 1)), max(highs)
+    return max(0, min(lows)), max(highs)
 
 
 def _arguments(kind: str, dims: Iterable[Dim]) -> list[Dim]:
@@ -252,6 +319,8 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     """The polynomial that gives `a` when multiplied by `b`, if there is one."""
     if b == 0:
         return None
+    if b == 1 or a == b:
+        return a if b == 1 else 1
     divisor = terms_of(b)
     lead = max(divisor, key=_rank)
     quotient: Dim = 0
@@ -263,8 +332,8 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
         rest = list(top)
         for atom in lead:
             rest.remove(atom)
-        step = from_terms({tuple(rest): factor})
-        quotient, a = quotient + step, a - step * b
+        term = from_terms({tuple(rest): factor})
+        quotient, a = quotient + term, a - term * b
     return quotient
 
 
@@ -275,8 +344,9 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         common = math.gcd(*terms_of(a).values(), *b.terms.values())
         if common > 1:
             return a // common // (b // common)
-        most = max(high(a), -low(a))
-        return _derive("floordiv", (a, b), 0 if min(low(a), low(b)) >= 0 else -most, most)
+        return _derive("floordiv", (a, b))
+    if b == 0:
+        raise Impossible("a size is divided by 0")
     if b < 0:
         return -a // -b
     whole = from_terms({monomial: factor // b for monomial, factor in terms_of(a).items()})
@@ -289,7 +359,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     inner = bare.atom if isinstance(bare := rest - offset, Expr) else None
     if inner and inner.kind == "floordiv" and isinstance(first := inner.args[1], int):
         return whole + (inner.args[0] + offset * first) // (first * b)
-    return whole + _derive("floordiv", (rest, b), low(rest) // b, high(rest) // b)
+    return whole + _derive("floordiv", (rest, b))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -297,8 +367,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return a
     if at_most(b, a):
         return b
-    args = tuple(_arguments("min", (a, b)))
-    return _derive("min", args, min(low(a), low(b)), min(high(a), high(b)))
+    return _derive("min", tuple(_arguments("min", (a, b))))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -306,13 +375,14 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a
     if at_most(a, b):
         return b
-    args = tuple(_arguments("max", (a, b)))
-    return _derive("max", args, max(low(a), low(b)), max(high(a), high(b)))
+    return _derive("max", tuple(_arguments("max", (a, b))))
 
 
 def nonzero_or(a: Dim, b: Dim) -> Dim:
     """`a`, or `b` where `a` is 0."""
-    return _derive("or", (a, b), max(low(a), min(low(b), 1)), max(high(a), high(b)))
+    if isinstance(a, int):
+        return a or b
+    return _derive("or", (a, b))
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -332,17 +402,17 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     args = [dim for dim in args if not _is_capped(dim, args) and not _stands_in(dim, args)]
     if len(args) == 1:
         return args[0]
-    return _derive("broadcast", tuple(args), max(0, min(map(low, args))), max(map(high, args)))
+    return _derive("broadcast", tuple(args))
 
 
 def _stands_in(dim: Dim, others: list[Dim]) -> bool:
-    """or(n, m) differs from n only where n is 0, and 0 is what that broadcasts to."""
+    """Broadcasting n with or(n, m) gives n: they are equal unless n is 0, and then the result is 0 too."""
     atom = dim.atom if isinstance(dim, Expr) else None
     return atom is not None and atom.kind == "or" and atom.args[0] in others
 
 
 def _is_capped(dim: Dim, others: list[Dim]) -> bool:
-    """min(n, 512) broadcasts with n only where it is n."""
+    """Broadcasting n with min(n, 512) gives n: where they differ, neither is 1, so it fails."""
     atom = dim.atom if isinstance(dim, Expr) else None
     if atom is None or atom.kind != "min" or len(atom.args) != 2:
         return False

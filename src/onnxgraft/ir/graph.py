@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
@@ -13,6 +13,7 @@ from onnxgraft.ir.node import Node
 from onnxgraft.ir.rewiring import Rewiring
 from onnxgraft.ir.tensor import Tensor
 from onnxgraft.ir.value import Value
+from onnxgraft.ir.watched import Watched
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 
@@ -27,24 +28,23 @@ class Graph:
         "_opsets",
         "_outputs",
         "_pinned",
-        "_source",
         "name",
         "owner",
+        "source",
     )
 
     def __init__(self, name: str = "main", opsets: dict[str, int] | None = None) -> None:
         self.name = name
         # The node whose attribute this is.
         self.owner: Node | None = None
-        self._opsets = {"": 17} if opsets is None else opsets
+        self._opsets = Watched({"": 17} if opsets is None else opsets, self._recheck)
         self._nodes: dict[Node, None] = {}
         self._initializers: dict[Value, None] = {}
         self._inputs: tuple[Value, ...] = ()
         self._outputs = Rewiring(())
-        # Values that training info or quantisation annotations name. They count as outputs.
         self._pinned: tuple[Value, ...] = ()
-        # The fields that we do not model.
-        self._source: GraphProto | FunctionProto | None = None
+        # The proto that this was read from, less the fields that we model.
+        self.source: GraphProto | FunctionProto | None = None
 
     @property
     def parent(self) -> Graph | None:
@@ -66,6 +66,10 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         return list(self._nodes)
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes)
 
     @property
     def initializers(self) -> list[Value]:
@@ -91,12 +95,42 @@ class Graph:
     def outputs(self, values: Iterable[Value]) -> None:
         self._export(tuple(values), self._pinned)
 
+    @property
+    def pinned(self) -> tuple[Value, ...]:
+        """The values that training info or quantisation annotations name. They count as outputs."""
+        return self._pinned
+
+    @pinned.setter
+    def pinned(self, values: Iterable[Value]) -> None:
+        self._export(self.outputs, tuple(values))
+
     def _export(self, outputs: tuple[Value, ...], pinned: tuple[Value, ...]) -> None:
         for value in self.outputs + self._pinned:
             value._exports -= 1
         self._outputs, self._pinned = Rewiring(outputs), pinned
         for value in outputs + pinned:
             value._exports += 1
+
+    def _recheck(self) -> None:
+        """The opsets have changed, or may have."""
+        for node in self.walk():
+            node._checked = None
+
+    def _enter_owner(self, owner: Node) -> None:
+        self.owner = owner
+        for node in self.walk():
+            node._checked = None
+            for value in node.inputs:
+                value._uses[node] = None
+
+    def _leave_owner(self) -> None:
+        """Its nodes stop counting as readers of outer values, which can then be removed."""
+        self._opsets, self.owner = Watched(self.opsets, self._recheck), None
+        inner = set(self.graphs())
+        for node in self.walk():
+            for value in node.inputs:
+                if value.graph not in inner:
+                    value._uses.pop(node, None)
 
     # Looking
 
@@ -137,26 +171,44 @@ class Graph:
     # Changing
 
     def add(self, node: Node) -> Node:
-        node.graph = self
+        node.graph, node._checked = self, None
         self._nodes[node] = None
+        for subgraph in node.subgraphs:
+            subgraph._recheck()
         for value in node.outputs:
             value.graph = self
         return node
 
     def add_constant(self, data: Tensor | npt.ArrayLike, name: str = "") -> Value:
         """Adds an initializer."""
-        tensor = data if isinstance(data, Tensor) else Tensor(data)
-        value = Value(name, tensor.dtype, tensor.shape)
-        value.const = tensor
-        return self._adopt(value)
+        value = Value(name)
+        value._hold(data if isinstance(data, Tensor) else Tensor(data))
+        return self.adopt(value)
 
-    def _adopt(self, initializer: Value) -> Value:
+    def adopt(self, initializer: Value) -> Value:
         """Makes a value an initializer of this graph, wherever it was."""
         if initializer.graph:
             initializer.graph._initializers.pop(initializer, None)
         initializer.graph, initializer.producer = self, None
         self._initializers[initializer] = None
         return initializer
+
+    def has_initializer(self, value: Value) -> bool:
+        return value in self._initializers
+
+    def drop_default(self, value: Value) -> None:
+        """Makes an input one that must be fed."""
+        self._initializers.pop(value, None)
+        value.default = None
+
+    def absorb(self, other: Graph) -> list[Node]:
+        """Takes the initializers and nodes of a graph, which is left without outputs. Returns the nodes in order."""
+        nodes = other.sorted_nodes()
+        other._export((), ())
+        other._nodes = {}
+        for value in other.initializers:
+            self.adopt(value)
+        return list(map(self.add, nodes))
 
     def remove(self, item: Node | Value) -> None:
         """Removes a node or an initializer that nothing reads."""
@@ -166,37 +218,43 @@ class Graph:
             if value.is_used:
                 raise GraftError(f"{value.name!r} is still used: call replace_with on it first")
         if isinstance(item, Node):
-            self._unlink(item)
+            self.unlink(item)
         else:
             del self._initializers[item]
             item.graph = None
 
-    def _unlink(self, node: Node) -> None:
+    def unlink(self, node: Node) -> None:
+        """Takes a node out, even if its results are still read: the caller gives them another producer."""
         del self._nodes[node]
         node.graph, node.inputs = None, ()
         for subgraph in node.subgraphs:
-            for inner in subgraph.nodes:
-                subgraph._unlink(inner)
+            for inner in subgraph.nodes if subgraph.owner is node else ():
+                subgraph.unlink(inner)
 
-    def _can_rename(self, value: Value) -> bool:
+    def can_rename(self, value: Value) -> bool:
         """Whether a value is free to take over the name of an output."""
         return value.graph is self and not value.is_output and bool(value.producer or value.const)
 
     def _replace_output(self, old: Value, new: Value) -> None:
-        if not self._can_rename(new):
-            new = self.add(Node("Identity", [new])).output
-        new.name, new._declared = old.name, old._declared
-        if new.dtype is None:
-            new.dtype, new.shape, new._container = old.dtype, old.shape, old._container
+        if not self.can_rename(new):
+            new = self.add(Node("Identity", [new], name=f"{old.name}/Identity")).output
+        new._become_output(old)
         self._outputs.swap(old, new)
         self._pinned = tuple(new if value is old else value for value in self._pinned)
         new._exports, old._exports = old._exports, 0
 
     def sort(self) -> None:
         """Puts each node after those that it reads from, moving as few as it can."""
-        self._nodes = self._sorted()
+        self._nodes = self._in_order()
 
-    def _sorted(self) -> dict[Node, None]:
+    def sorted_nodes(self) -> list[Node]:
+        """The nodes in the order that `sort` would give them."""
+        return list(self._in_order())
+
+    def reorder(self, key: Callable[[Node], Any]) -> None:
+        self._nodes = dict.fromkeys(sorted(self._nodes, key=key))
+
+    def _in_order(self) -> dict[Node, None]:
         done: dict[Node, None] = {}
         for start in self._nodes:
             for value in start.reads:
@@ -219,6 +277,11 @@ class Graph:
                     done[path.popitem()[0]] = None
                     node = next(reversed(path), node)
         return done
+
+    def __deepcopy__(self, _: object) -> Graph:
+        from onnxgraft.ir.clone import Cloner  # which is built on graphs
+
+        return Cloner().graph(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {len(self._nodes)} nodes)"

@@ -42,10 +42,10 @@ def needed_names(root: Graph, *, shadowing: bool) -> dict[Value, str]:
         own -= visible
         early = (value.name for value in (*graph.inputs, *graph._initializers))
         visible.update(early if shadowing else own)
-        for node in graph._sorted():
+        for node in graph.sorted_nodes():
             for subgraph in node.subgraphs:
                 visit(subgraph)
-            if body := expression_body(node):  # whose inputs and outputs bear the node's names
+            if body := expression_body(node):  # its inputs and outputs have the same names as the node's
                 pairs = zip((*body.inputs, *body.outputs), (*node.inputs, *node.outputs), strict=True)
                 renamed.update({ours: renamed.get(its, its.name) for ours, its in pairs if ours.name == its.name})
             visible.update(value.name for value in node.outputs)

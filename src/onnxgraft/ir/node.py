@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 
+from onnxgraft.ir.attributes import Ref, as_kind, is_graph
 from onnxgraft.ir.rewiring import Rewiring
 from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.ir.tensor import Tensor
-from onnxgraft.ir.value import Unknown, Value
+from onnxgraft.ir.undecided import Unknown
+from onnxgraft.ir.value import Value
+from onnxgraft.ir.watched import Watched
 
 if TYPE_CHECKING:
     from onnxgraft.ir.graph import Graph
 
 _FEW_INPUTS = 32
-_CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
-
-
-class Ref(NamedTuple):
-    """An attribute that takes its value from the attribute `name` of a function's call."""
-
-    name: str
-    type: int
+_CONSTANT_FORMS: dict[str, tuple[int, Any]] = {
+    "value": (AttributeProto.TENSOR, None),
+    "value_float": (AttributeProto.FLOAT, np.float32),
+    "value_floats": (AttributeProto.FLOATS, np.float32),
+    "value_int": (AttributeProto.INT, np.int64),
+    "value_ints": (AttributeProto.INTS, np.int64),
+    "value_string": (AttributeProto.STRING, object),
+    "value_strings": (AttributeProto.STRINGS, object),
+}
 
 
 class Node:
@@ -35,14 +40,17 @@ class Node:
     """
 
     __slots__ = (
+        "_attributes",
+        "_checked",
         "_domain",
+        "_held",
         "_inputs",
         "_op_type",
         "_rewiring",
-        "_signature",
         "_source",
-        "attributes",
         "graph",
+        "has_references",
+        "is_hidden",
         "name",
         "op",
         "outputs",
@@ -67,19 +75,40 @@ class Node:
         self.op = f"{domain}.{op_type}" if domain else op_type
         self.graph: Graph | None = None
         self.subgraphs: tuple[Graph, ...] = ()
+        # Whether an attribute takes its value from the call of the function around.
+        self.has_references = False
+        # Set during an inference, where the node does not mean what its operator says. Patterns do not match it.
+        self.is_hidden = False
         self._source: NodeProto | None = None
-        self._signature: Signature | None = None
-        self._inputs: tuple[Value, ...] = ()
-        # Where there is one, it has the present inputs, and `_inputs` gives only their number.
+        # The signature and the defect, from the last check against the schema.
+        self._checked: tuple[Signature | None, str] | None = None
+        self._held: Signature | None = None
+        self._inputs = tuple([value or Value.left_out() for value in inputs])
+        for value in self._inputs:
+            value._uses[self] = None
+        # Holds the inputs while single ones of many are being replaced. `_inputs` is then out of date.
         self._rewiring: Rewiring | None = None
-        self.inputs = inputs
         self.outputs = tuple([Value() for _ in range(outputs)] if isinstance(outputs, int) else outputs)
         for value in self.outputs:
             value.producer = self
-        self.attributes: dict[str, Any] = {}
+        # Made on first use, as most nodes have none.
+        self._attributes: Watched[Any] | None = None
         if attributes:
-            self.attributes.update(attributes)
-            self._digest_attributes()
+            self.attributes = attributes
+
+    def variant(self, inputs: Iterable[Value | None], attributes: Mapping[str, Any], outputs: Iterable[Value]) -> Node:
+        """A new node with the operator, the name and the notes of this one."""
+        copy = Node(
+            self._op_type,
+            inputs,
+            attributes,
+            outputs=outputs,
+            name=self.name,
+            domain=self._domain,
+            overload=self.overload,
+        )
+        copy._source = self._source
+        return copy
 
     @property
     def op_type(self) -> str:
@@ -87,7 +116,9 @@ class Node:
 
     @op_type.setter
     def op_type(self, op_type: str) -> None:
-        self._op_type, self._signature = op_type, None
+        if self.op == "Constant" and self.outputs:
+            self.output._hold(None)
+        self._op_type, self.op = op_type, f"{self._domain}.{op_type}" if self._domain else op_type
         self._digest_attributes()
 
     @property
@@ -105,11 +136,12 @@ class Node:
             self._inputs, self._rewiring = self._rewiring.values, None
         for value in self._inputs:
             value._uses.pop(self, None)
-        self._inputs = tuple([value or Value._omitted() for value in values])
+        self._inputs = tuple([value or Value.left_out() for value in values])
         for value in self._inputs:
             value._uses[self] = None
+        self._checked = None
 
-    def _swap_input(self, old: Value, new: Value) -> None:
+    def replace_input(self, old: Value, new: Value) -> None:
         if len(self._inputs) > _FEW_INPUTS:
             self._rewiring = self._rewiring or Rewiring(self._inputs)
             self._rewiring.swap(old, new)
@@ -122,6 +154,13 @@ class Node:
     def output(self) -> Value:
         """The first result."""
         return self.outputs[0]
+
+    @property
+    def is_dead(self) -> bool:
+        for value in self.outputs:  # noqa: SIM110 (three times as fast as `all`)
+            if value._uses or value._exports:
+                return False
+        return True
 
     @property
     def reads(self) -> tuple[Value, ...]:
@@ -146,67 +185,151 @@ class Node:
                 children[reader] = None
         return list(children)
 
-    # Attributes and operands
+    # Notes
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The doc string and the metadata, as texts to compare. Empty if there are none."""
+        source = self._source
+        if source is None or not (source.doc_string or source.metadata_props):
+            return ()
+        return source.doc_string, *(text for entry in source.metadata_props for text in (entry.key, entry.value))
+
+    def take_notes(self, other: Node | None) -> None:
+        """Takes the doc string and the metadata of another node. None leaves it with none."""
+        source = other._source if other else None
+        if source is not None:
+            text = source.doc_string if isinstance(source.doc_string, str) else ""  # bytes, if it is not UTF-8
+            source = NodeProto(doc_string=text or None, metadata_props=source.metadata_props)
+        self._source = source
+
+    # Attributes
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        if self._attributes is None:
+            self._attributes = Watched({}, self._digest_attributes)
+        return self._attributes
+
+    @attributes.setter
+    def attributes(self, attributes: Mapping[str, Any]) -> None:
+        self._attributes = Watched(attributes, self._digest_attributes)
+        self._digest_attributes()
+
+    @property
+    def has_attributes(self) -> bool:
+        return bool(self._attributes)
 
     def __getitem__(self, name: str) -> Any:
-        if name in self.attributes:
-            return self.attributes[name]
         signature = self.signature
+        if self._attributes and name in self._attributes:
+            return self._attributes[name]
         return signature.defaults.get(name) if signature else None
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.attributes[name] = value
-        self._digest_attributes()
 
     def __delitem__(self, name: str) -> None:
         del self.attributes[name]
-        self._digest_attributes()
+
+    def _store(self, name: str, value: Any) -> None:
+        """Changes only the form of an attribute, so nothing needs to hear of it."""
+        dict.__setitem__(self.attributes, name, value)
 
     def _digest_attributes(self) -> None:
-        from_graphs: list[Graph] = []
-        self.op = f"{self._domain}.{self._op_type}" if self._domain else self._op_type
+        """Brings up to date all that is derived from the attributes."""
+        graphs: list[Graph] = []
+        self._checked, self.has_references = None, False
         for name, value in self.attributes.items():
-            if isinstance(value, int | float | str):
+            if isinstance(value, (int, float, str, Tensor)):
                 continue
             if isinstance(value, Ref):
-                # Its meaning differs from call to call, so no rule may match it.
-                self.op, self._signature = f"{self._op_type}<@>", None
+                self.has_references = True
             elif isinstance(value, np.ndarray):
-                self.attributes[name] = Tensor(value)
-            elif isinstance(value, list | tuple | range):
-                self.attributes[name] = tuple(value)
-                if value and hasattr(value[0], "owner"):
-                    from_graphs += self.attributes[name]
-            elif hasattr(value, "owner"):
-                from_graphs.append(value)
-        self.subgraphs = tuple(from_graphs)
-        for graph in from_graphs:
-            graph.owner = self
-        if self.op == "Constant" and self.outputs and (tensor := self._constant()):
-            self.output.const, self.output.dtype, self.output.shape = tensor, tensor.dtype, tensor.shape
+                self._store(name, Tensor(value))
+            elif isinstance(value, (list, tuple, range)):
+                self._store(name, tuple(value))
+                graphs += self.attributes[name] if value and is_graph(value[0]) else ()
+            elif is_graph(value):
+                graphs.append(value)
+        if graphs or self.subgraphs:
+            self._own(graphs)
+        if self.op == "Constant" and self.outputs:
+            self.output._hold(self._constant())
 
-    def _current_attributes(self) -> dict[str, Any]:
-        """Assigning to the `const` of a Constant's result replaces its attribute."""
-        if self.op == "Constant" and self.outputs and (data := self.output.const) and data != self._constant():
-            return {"value": data}
-        return self.attributes
+    def _own(self, graphs: list[Graph]) -> None:
+        for graph in self.subgraphs:
+            if graph.owner is self and graph not in graphs:
+                graph._leave_owner()
+        self.subgraphs = tuple(graphs)
+        for graph in graphs:
+            if graph.owner is not self:
+                graph._enter_owner(self)
 
     def _constant(self) -> Tensor | None:
         for name, value in self.attributes.items():
-            if isinstance(value, Tensor):
-                return value
-            if dtype := _CONSTANT_TYPES.get(name.removeprefix("value_").removesuffix("s")):
-                return Tensor(np.array(value, dtype))
+            kind, dtype = _CONSTANT_FORMS.get(name, (0, None))
+            if kind and (data := as_kind(value, kind)) is not None:
+                return data if isinstance(data, Tensor) else Tensor(np.array(data, dtype))
         return None
+
+    # The schema
 
     @property
     def signature(self) -> Signature | None:
-        """None where the operator is not one that ONNX defines, or has too few or many inputs or outputs."""
-        if self._signature is None and self.graph and not self.op.endswith("<@>"):
-            found = find_signature(self._domain, self._op_type, self.graph.opsets.get(self._domain))
-            if found and len(self._inputs) in found.arity and len(self.outputs) in found.results:
-                self._signature = found
-        return self._signature
+        """That of the operator in the graph's opset. None where the operator is unknown."""
+        return self._held or (self._checked or self._check())[0]
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether ONNX does not define the operator: it is private, a local function, or from a future opset."""
+        return self.signature is None
+
+    @property
+    def defect(self) -> str:
+        """Why the node is malformed: what in it does not fit its operator's schema. Empty if all does."""
+        return (self._checked or self._check())[1]
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether we cannot tell what the node computes: it is unknown, malformed, or differs from call to call."""
+        signature, defect = self._checked or self._check()
+        return signature is None or bool(defect) or self.has_references
+
+    @contextlib.contextmanager
+    def read_as(self, signature: Signature) -> Iterator[None]:
+        """Lends the node another version's operands and defaults, while it is converted from that version."""
+        self._held = signature
+        try:
+            yield
+        finally:
+            self._held = self._checked = None
+
+    def _check(self) -> tuple[Signature | None, str]:
+        """Runs once, until the node or the opsets change."""
+        if self.graph is None:
+            return None, ""
+        signature, defect = find_signature(self._domain, self._op_type, self.graph.opsets.get(self._domain)), ""
+        if signature:
+            omitted = [value.omitted for value in self.inputs]
+            defect = self._conform_attributes(signature) if self._attributes else ""
+            defect = defect or signature.defect(omitted, len(self.outputs), self._attributes or ())
+        self._checked = signature, defect
+        return self._checked
+
+    def _conform_attributes(self, signature: Signature) -> str:
+        """Gives each attribute the kind that the schema asks for. Returns the defect, where that cannot be done."""
+        defect = ""
+        for name, value in self.attributes.items():
+            if name not in signature.attribute_types:
+                # ONNX leaves names with two underscores to tools.
+                defect = defect if name.startswith("__") else f"it has no attribute {name!r}"
+            elif not isinstance(value, Ref):
+                if (conformed := as_kind(value, signature.attribute_types[name])) is None:
+                    defect = f"its attribute {name!r} is of another type"
+                elif conformed is not value:
+                    self._store(name, conformed)
+        return defect
 
     @property
     def version(self) -> int:
@@ -214,6 +337,8 @@ class Node:
         if (signature := self.signature) is None:
             raise Unknown(f"{self.op} is not a known operator")
         return signature.since
+
+    # Operands
 
     def input(self, key: int | str) -> Value | None:
         """An optional input, by position or by its name in the operator's specification."""

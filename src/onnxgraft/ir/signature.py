@@ -1,37 +1,16 @@
 """What ONNX's schemas say of an operator, in the form that we look up."""
 
 import functools
-from typing import Any
+from collections.abc import Collection, Sequence
 
-from onnx import AttributeProto, defs
+from onnx import defs
 
+from onnxgraft.ir.attributes import plain_attribute
 from onnxgraft.ir.dtype import DType
 
-_FIELDS = {
-    AttributeProto.INT: "i",
-    AttributeProto.FLOAT: "f",
-    AttributeProto.STRING: "s",
-    AttributeProto.INTS: "ints",
-    AttributeProto.FLOATS: "floats",
-    AttributeProto.STRINGS: "strings",
-}
 # Operands that were renamed when they turned from attributes into inputs.
 _OLD_NAMES = {"constant_value": "value", "K": "k"}
-
-
-def plain_attribute(proto: AttributeProto) -> Any:
-    """An attribute's numbers or text; None for the other kinds."""
-    match _FIELDS.get(proto.type):
-        case None:
-            return None
-        case "s":
-            return proto.s.decode(errors="surrogateescape")
-        case "strings":
-            return tuple(word.decode(errors="surrogateescape") for word in proto.strings)
-        case "ints" | "floats" as field:
-            return tuple(getattr(proto, field))
-        case field:
-            return getattr(proto, field)
+_Option = defs.OpSchema.FormalParameterOption
 
 
 class Signature:
@@ -41,13 +20,17 @@ class Signature:
         self.schema = schema
         self.since: int = schema.since_version
         self.arity = range(schema.min_input, schema.max_input + 1)
-        self.results = range(1, schema.max_output + 1)
+        self.results = range(max(schema.min_output, 1), schema.max_output + 1)
         self.inputs = {formal.name: index for index, formal in enumerate(schema.inputs)}
         self.input_types = [formal.type_str for formal in schema.inputs]
         self.attribute_types = {name: int(a.type) for name, a in schema.attributes.items()}  # type: ignore[call-overload]
         self.defaults = {name: plain_attribute(a.default_value) for name, a in schema.attributes.items()}
         self.allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
         self.output_types = [self._type_source(formal.type_str) for formal in schema.outputs]
+        self._required_attributes = {name for name, a in schema.attributes.items() if a.required}
+        self._optional = [formal.option == _Option.Optional for formal in schema.inputs]
+        # The inputs of a Loop or Scan are one parameter, but each has a type of its own.
+        self._mixed = {f.type_str for f in schema.inputs if f.option == _Option.Variadic and not f.is_homogeneous}
 
     def _type_source(self, name: str) -> DType | int | None:
         """An output's only possible type, or the index of the input whose type it has."""
@@ -60,10 +43,28 @@ class Signature:
         """What this version calls an operand that it takes as an attribute."""
         return operand if operand in self.defaults else _OLD_NAMES.get(operand, operand)
 
-    def accepts(self, dtype: DType) -> bool:
-        """Whether the first input may have this element type."""
-        name = self.input_types[0]
-        return f"tensor({dtype})" in self.allowed.get(name, [name])
+    def defect(self, omitted: Sequence[bool], outputs: int, attributes: Collection[str]) -> str:
+        """Why a node with these inputs left out, so many outputs and these attributes does not fit, if so."""
+        if len(omitted) not in self.arity or outputs not in self.results:
+            return f"it cannot have {len(omitted)} inputs and {outputs} outputs"
+        for index, is_omitted in enumerate(omitted if True in omitted else ()):
+            if is_omitted and not self._optional[min(index, len(self._optional) - 1)]:
+                return f"its input {index} cannot be left out"
+        if self._required_attributes and (missing := self._required_attributes.difference(attributes)):
+            return f"it lacks the attribute {min(missing)!r}"
+        return ""
+
+    @functools.lru_cache(4096)  # noqa: B019 (signatures live for good)
+    def takes(self, dtypes: tuple[DType | None, ...]) -> bool:
+        """Whether the inputs may have these element types. None is one that is not known."""
+        bound: dict[str, DType] = {}
+        for index, dtype in enumerate(dtypes):
+            name = self.input_types[min(index, len(self.input_types) - 1)]
+            if dtype is None or name in self._mixed:
+                continue
+            if f"tensor({dtype})" not in self.allowed.get(name, [name]) or bound.setdefault(name, dtype) != dtype:
+                return False
+        return True
 
 
 @functools.cache

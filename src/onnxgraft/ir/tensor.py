@@ -67,8 +67,19 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         if self.dtype == DType.STRING:
-            return sum(map(len, self._chunks()))
+            return sum(map(len, self.chunks()))
         return -(-self.size * self.dtype.bits // 8)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._span is not None
+
+    @property
+    def file_bytes(self) -> int:
+        """About what it takes in a file, where small integers that are no raw data take one byte each."""
+        if self._source is not None and self._span is None and self.dtype in (DType.INT64, DType.INT32):
+            return min(self.nbytes, self._source.ByteSize())
+        return self.nbytes
 
     def numpy(self) -> Array:
         """The values, read-only. Large ones are read anew on each call, and not kept."""
@@ -98,18 +109,18 @@ class Tensor:
         except (ValueError, TypeError) as error:
             raise GraftError(f"the data of tensor {source.name!r} is damaged: {error}") from None
 
-    def _chunks(self, step: int = _CHUNK_BYTES) -> Iterator[bytes]:
+    def chunks(self, most: int = _CHUNK_BYTES) -> Iterator[bytes]:
         """The bytes as a file holds them, a piece at a time."""
         if span := self._span:
-            for start in range(0, span.length, step):
-                yield span.storage.read(span.offset + start, min(step, span.length - start))
+            for start in range(0, span.length, most):
+                yield span.storage.read(span.offset + start, min(most, span.length - start))
         elif self.dtype == DType.STRING:
             yield from (repr(word).encode() for word in self.numpy().flat)
         elif self.dtype.bits < 8:
             yield numpy_helper.from_array(self.numpy()).raw_data
         else:
             data = self.numpy().reshape(-1).view(np.uint8)
-            yield from (data[i : i + step].tobytes() for i in range(0, data.size, step))
+            yield from (data[i : i + most].tobytes() for i in range(0, data.size, most))
 
     def __hash__(self) -> int:
         """Of the first bytes only, so that telling weights apart seldom reads them."""
@@ -120,7 +131,7 @@ class Tensor:
     def _head(self) -> bytes:
         if self._span is None and self._source is not None and self.dtype.bits >= 8 and (raw := self._source.raw_data):
             return raw[:_HEAD_BYTES]
-        return next(self._chunks(_HEAD_BYTES), b"")[:_HEAD_BYTES]
+        return next(self.chunks(_HEAD_BYTES), b"")[:_HEAD_BYTES]
 
     def __eq__(self, other: object) -> bool:
         """Equal bit for bit: 0.0 is not -0.0, and NaN is NaN."""
@@ -131,10 +142,13 @@ class Tensor:
     def _fingerprint(self) -> bytes:
         if self._digest is None:
             digest = hashlib.sha256()
-            for chunk in self._chunks():
+            for chunk in self.chunks():
                 digest.update(chunk)
             self._digest = digest.digest()
         return self._digest
+
+    def __deepcopy__(self, _: object) -> Tensor:
+        return self
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"

@@ -6,10 +6,10 @@ from onnx import FunctionProto, GraphProto
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir.calls import inlined_size
-from onnxgraft.jobs.bodies import AnyBody, same_body, working_body
 from onnxgraft.model import paused_gc
 from onnxgraft.outlining import Outliner, outline_blocks, outline_expressions
 from onnxgraft.rewrite.inline import undo_compression
+from onnxgraft.working_copies import AnyBody, same_body, working_body
 
 Form = Literal["function", "attribute"]
 

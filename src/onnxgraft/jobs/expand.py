@@ -4,9 +4,9 @@ import warnings
 
 from onnxgraft.errors import GraftWarning
 from onnxgraft.ir.calls import reached
-from onnxgraft.jobs.bodies import AnyBody, same_body, working_body
 from onnxgraft.model import paused_gc
 from onnxgraft.rewrite.inline import inline_functions
+from onnxgraft.working_copies import AnyBody, same_body, working_body
 
 
 def expand(model: AnyBody) -> AnyBody:

@@ -1,10 +1,9 @@
 """`fold_constants`."""
 
-from onnxgraft.jobs.interface import restore_interface
-from onnxgraft.jobs.kinds import AnyGraph, refuse_opset, same_kind, working_copy
 from onnxgraft.model import paused_gc
 from onnxgraft.rewrite.budget import rewrite_within_budget
-from onnxgraft.rewrite.driver import Plan
+from onnxgraft.rewrite.plan import Plan
+from onnxgraft.working_copies import AnyGraph, refuse_opset, same_kind, working_copy
 
 
 def fold_constants(model: AnyGraph, *, opset: int | None = None) -> AnyGraph:
@@ -16,5 +15,4 @@ def fold_constants(model: AnyGraph, *, opset: int | None = None) -> AnyGraph:
     with paused_gc():
         plan = Plan(share_nodes=False, share_weights=False)
         result = rewrite_within_budget(lambda: working_copy(model, opset), plan)
-        restore_interface(result)
         return same_kind(model, result)

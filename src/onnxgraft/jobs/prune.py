@@ -1,8 +1,8 @@
 """`prune`."""
 
-from onnxgraft.jobs.kinds import AnyGraph, refuse_opset, same_kind, working_copy
 from onnxgraft.model import paused_gc
 from onnxgraft.rewrite.dead import prune_model
+from onnxgraft.working_copies import AnyGraph, refuse_opset, same_kind, working_copy
 
 
 def prune(model: AnyGraph, *, opset: int | None = None) -> AnyGraph:

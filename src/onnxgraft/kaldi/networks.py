@@ -11,7 +11,6 @@ import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType
-from onnxgraft.jobs.optimize import optimize
 from onnxgraft.kaldi.compiler.build import build_network
 from onnxgraft.kaldi.formats.files import Nnet, read_nnet
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
@@ -21,7 +20,8 @@ from onnxgraft.kaldi.signals.kinds import LayerError
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
 from onnxgraft.model import Model, paused_gc
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.passes.optimizing import optimized
 
 METADATA_KEY = "onnxgraft.kaldi"
 VERSION = 1
@@ -90,4 +90,4 @@ def network_model(path: Path, options: Options) -> Model:
             metadata |= state.declare(features, scores, chunk_frames(network, options), delay)
         model = op.model()
         model.metadata = metadata
-        return optimize(model)
+        return optimized(model.copy)

@@ -12,7 +12,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.ir import DType, Value
 from onnxgraft.ir.names import Namer
 from onnxgraft.model import Model
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 METADATA_KEY = "onnxgraft.streaming"
 VERSION = 1
@@ -52,13 +52,13 @@ class Description:
             if (version := fields.pop("version")) != VERSION:
                 raise GraftError(f"the model streams in format {version!r}, not {VERSION}; upgrade onnxgraft")
             description = cls(**fields | {"state": [Pair(**pair) for pair in fields["state"]]})
-            if description._fits(model):
+            if description.fits(model):
                 return description
         except (ValueError, TypeError, KeyError, AttributeError):
             pass
         raise GraftError(f"the metadata {METADATA_KEY!r} is damaged or describes another graph; convert again")
 
-    def _fits(self, model: Model) -> bool:
+    def fits(self, model: Model) -> bool:
         inputs, outputs = ({v.name: v for v in values} for values in (model.graph.inputs, model.graph.outputs))
         sizes = (size for pair in self.state for size in pair.shape if size != "batch")
         return (

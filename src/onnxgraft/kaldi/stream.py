@@ -8,10 +8,10 @@ from onnx import ModelProto
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
-from onnxgraft.jobs.kinds import working_copy
-from onnxgraft.jobs.runtime import Session
 from onnxgraft.kaldi.state import Description
 from onnxgraft.model import Model, load
+from onnxgraft.runtime.session import Session
+from onnxgraft.working_copies import working_copy
 
 
 class Stream:

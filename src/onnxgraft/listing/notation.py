@@ -10,7 +10,6 @@ from onnx import AttributeProto
 from onnxgraft.ir import Node, Ref, Tensor, Value
 from onnxgraft.ir.dim import LARGEST_SIZE
 from onnxgraft.ir.graph import graphs_in
-from onnxgraft.ir.signature import find_signature
 
 _LITERAL_ELEMENTS = 8
 _LONGEST_STRING = 40
@@ -127,9 +126,7 @@ def attributes(node: Node) -> list[str]:
 
 
 def _goes_without_saying(node: Node, name: str, value: object) -> bool:
-    # A node that takes an attribute from a call has no signature of its own.
-    signature = node.graph and find_signature(node.domain, node.op_type, node.graph.opsets.get(node.domain))
-    if not signature:
+    if not (signature := node.signature):
         return False
     if node.op_type.removesuffix("Transpose") == "Conv" and name == "kernel_shape":  # which the weights show
         return True

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from onnxgraft.ir import Function, Node, Value
 from onnxgraft.ir.calls import callee, callees
-from onnxgraft.jobs.infer_shapes import annotate
 from onnxgraft.listing.notation import literal_of
 from onnxgraft.listing.types import either
 from onnxgraft.model import Model
-from onnxgraft.ops import Inference
+from onnxgraft.ops.declarations import as_proven, inferring
 from onnxgraft.outlining import Outliner, outline_blocks
 from onnxgraft.outlining.outliner import agree_on_type, is_stored
+from onnxgraft.passes.shapes import annotate
 from onnxgraft.rewrite.inline import undo_compression
 
 # A block that saves fewer nodes costs a reader more to look up than to read in place.
@@ -34,10 +34,11 @@ class Outline:
 def outline(source: Model) -> Outline:
     model = source.copy()
     undo_compression(model)
-    annotate(model, trust_dim_names=True)
+    annotate(model, as_proven, trust_dim_names=True)
     for function, calls in _calls_by_function(model):
         _learn_from_calls(function, calls)
-        Inference(model.functions)._graph(function)
+        with inferring(function, model.functions, as_proven) as inference:
+            inference.graph(function)
     outliner = Outliner(model, either)
     outline_blocks(outliner, least_saving=_LEAST_SAVING)
     outliner.finish()

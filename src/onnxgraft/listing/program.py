@@ -100,7 +100,7 @@ class _Lister:
         section = Section(title, list(map(self._variable, variables)))
         listed = self._full_names or len(weights) <= _MOST_WEIGHTS
         section.settings = [self._name(v, v.name) for v in weights] if listed else [f"{{{len(weights)} weights}}"]
-        for node in graph._sorted():
+        for node in graph.sorted_nodes():
             if not (node.outputs and node.output.const):
                 section.statements += self._statements(node)
         section.results = list(map(self._operand, graph.outputs))
@@ -166,7 +166,7 @@ class _Lister:
         operands = self._arguments(node, function) if function else list(map(self._operand, node.inputs))
         reads = tuple(value for operand in operands for value in operand.reads)
         settings = notation.attributes(node)
-        match operands, settings:
+        match [] if node.is_opaque else operands, settings:
             case [left, right], [] if node.op in notation.INFIX:
                 sign, binding, on_left, on_right = notation.INFIX[node.op]
                 return Term(f"{left.within(on_left)} {sign} {right.within(on_right)}", binding, reads)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnxgraft.ir import Dim, DType, Graph, Value
+from onnxgraft.ir import Dim, DType, Graph, Type, Value
 from onnxgraft.ir.dim import Atom, atoms, substitute, symbol, symbols
 from onnxgraft.ir.names import Namer
 
@@ -35,16 +35,12 @@ class Types:
                 self.legend[short], atom.name = _escaped(atom.name), short
 
     def of(self, value: Value) -> str:
-        if value.dtype is None:
-            kind = value._container.WhichOneof("value") if value._container else None
-            return kind.removesuffix("_type") if kind else ""
-        return f"{value.dtype}{self._shape(value)}"
+        return value.known.text(self._size, ",") if value.known.is_known else ""
 
     def weight(self, name: str, value: Value) -> str:
-        return name + ("" if value.dtype in (DType.FLOAT, None) else f":{value.dtype}") + self._shape(value)
-
-    def _shape(self, value: Value) -> str:
-        return "[...]" if value.shape is None else f"[{','.join(map(self._size, value.shape))}]"
+        """Most weights are floats, so that goes without saying."""
+        text = Type(value.dtype or DType.FLOAT, value.shape).text(self._size, ",")
+        return name + (text.removeprefix("float") if text.startswith("float[") else f":{text}")
 
     def _size(self, size: Dim) -> str:
         return _escaped(self._shortened(size))

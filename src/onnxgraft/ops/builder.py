@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from onnxgraft.errors import GraftError, did_you_mean
-from onnxgraft.ir import Dim, DType, Graph, Node, Tensor, Value
-from onnxgraft.ir.declared import declare
-from onnxgraft.ir.dim import symbol
-from onnxgraft.ir.names import settle_names
+from onnxgraft.ir import DType, Graph, Node, Tensor, Value
 from onnxgraft.ir.signature import Signature, find_signature
-from onnxgraft.model import Model
-from onnxgraft.ops.inference import Inference, forget
+from onnxgraft.ops.inference import Inference
 
 
 class Builder:
@@ -31,9 +27,9 @@ class Builder:
         self.graph = graph
         # New nodes and constants are named after this.
         self.scope = ""
-        self._inference = inference or Inference()
-        self._nodes: list[Node] = []
-        self._constants: list[Value] = []
+        self.inference = inference or Inference()
+        self.added_nodes: list[Node] = []
+        self.added_constants: list[Value] = []
 
     @property
     def opset(self) -> int:
@@ -50,8 +46,10 @@ class Builder:
     def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
         if dtype is not None and not isinstance(data, Tensor):
             data = np.asarray(data).astype(dtype.numpy, copy=False)
-        self._constants.append(self.graph.add_constant(data, self.scope and f"{self.scope}/const"))
-        return self._constants[-1]
+        value = self.graph.add_constant(data, self.scope and f"{self.scope}/const")
+        self.inference.initializer(value)
+        self.added_constants.append(value)
+        return value
 
     def node(self, op_type: str, /, *inputs: Any, outputs: int = 1, **operands: Any) -> Node:
         """Like `op.OpType(...)`, for an operator with several results."""
@@ -78,17 +76,15 @@ class Builder:
 
     def add(self, node: Node) -> Node:
         """Adds a node made by hand, such as one of another domain."""
-        self._nodes.append(self.graph.add(node))
-        self._inference.node(node, learn=False)
+        self.added_nodes.append(self.graph.add(node))
+        self.inference.node(node, learn=False)
         return node
 
     def like(self, node: Node, *inputs: Value | None, **changed: Any) -> Node:
         """A node like this one, with other inputs and perhaps other attributes."""
         attributes = {name: value for name, value in (node.attributes | changed).items() if value is not None}
-        outputs = [Value._omitted() if value.omitted else Value() for value in node.outputs]
-        copy = Node(node.op_type, inputs, attributes, outputs=outputs, name=node.name, domain=node.domain)
-        copy._source = node._source
-        return self.add(copy)
+        outputs = [Value.left_out() if value.omitted else Value() for value in node.outputs]
+        return self.add(node.variant(inputs, attributes, outputs))
 
     def _as_value(self, given: list[Any], index: int, signature: Signature) -> Value | None:
         operand = given[index]
@@ -106,41 +102,3 @@ class Builder:
         if array.dtype.kind in "if":
             return self.constant(array, DType.FLOAT if is_real and "tensor(float)" in allowed else DType.INT64)
         return self.constant(array)
-
-
-class ModelBuilder(Builder):
-    """Builds a whole model, or a subgraph of one."""
-
-    def __init__(self, name: str, opset: int = 17) -> None:
-        super().__init__(Graph(name, {"": opset}))
-        self._named: dict[str, Dim] = {}
-
-    def subgraph(self, name: str) -> ModelBuilder:
-        """A builder for a body or branch; pass its `graph` as the attribute."""
-        inner = ModelBuilder(name, self.opset)
-        inner.scope, inner._inference, inner._named = self.scope, self._inference, self._named
-        return inner
-
-    def _shape(self, sizes: Iterable[Dim | str]) -> tuple[Dim, ...]:
-        return tuple(self._named.setdefault(s, symbol(s)) if isinstance(s, str) else s for s in sizes)
-
-    def input(self, name: str, dtype: DType, shape: Iterable[Dim | str]) -> Value:
-        value = Value(name, dtype, self._shape(shape))
-        declare(value)
-        self.graph.inputs = (*self.graph.inputs, value)
-        return value
-
-    def output(self, value: Value, name: str, shape: Iterable[Dim | str] | None = None) -> Value:
-        """Declares an output with the given shape, or else with the inferred one."""
-        if not self.graph._can_rename(value):
-            value = self.Identity(value)
-        inferred = value.shape
-        value.name, value.shape = name, inferred if shape is None else self._shape(shape)
-        declare(value)
-        self.graph.outputs = (*self.graph.outputs, value)
-        return value
-
-    def model(self) -> Model:
-        forget(self.graph)
-        settle_names(self.graph)
-        return Model(self.graph)

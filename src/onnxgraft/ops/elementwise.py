@@ -12,7 +12,7 @@ import numpy as np
 from onnxgraft.ir import Array, Dim, DType, Node, Shape, Unknown
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.facts import Facts
-from onnxgraft.ops.registry import KERNELS, SYMBOLIC, dtype, kernel, mover, shape
+from onnxgraft.ops.registry import KERNELS, SYMBOLIC, dtype, kernel, mover, shape, single
 
 _UNARY_KERNELS: dict[str, Callable[[Array], Any]] = {
     "Abs": np.abs,
@@ -58,6 +58,7 @@ UNARY = frozenset(_UNARY_KERNELS).union(
 BROADCASTING = frozenset(_BINARY_KERNELS).union(
     "BitShift BitwiseAnd BitwiseOr BitwiseXor Div Mean Mod Pow Where".split()
 )
+_ELEMENT_TYPES = {int(dtype): dtype for dtype in DType if dtype}
 COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
 
 
@@ -67,8 +68,13 @@ def like_first_input(node: Node, facts: Facts) -> Shape:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    if len(set(shapes)) == 1:
-        return shapes[0]
+    first, *others = shapes
+    for other in others:
+        # Mostly the others are the same, or a bias, or a number.
+        if other and other != first[-len(other) :]:
+            break
+    else:
+        return first
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(functools.reduce(dims.broadcast, column) for column in columns)[::-1]
 
@@ -135,15 +141,17 @@ def where(node: Node, condition: Array, a: Array, b: Array) -> Array:
 @kernel("Clip")
 def clip(node: Node, x: Array, *_: Array | None) -> Array:
     # An omitted limit is the largest finite number, which clips infinity.
+    if node.output.dtype == DType.BFLOAT16:
+        raise Unknown("numpy does not know the limits of this type")
     limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else np.finfo(x.dtype)
-    (low,), (high,) = node.operand("min") or (limits.min,), node.operand("max") or (limits.max,)
+    low, high = single(node, "min", limits.min), single(node, "max", limits.max)
     raised = np.where(x < low, np.array(low, x.dtype), x)
     return np.where(raised > high, np.array(high, x.dtype), raised)
 
 
 @dtype("Cast")
 def cast_type(node: Node) -> DType | None:
-    return DType(node["to"]) or None if isinstance(node["to"], int) else None
+    return _ELEMENT_TYPES.get(node["to"])
 
 
 @kernel("Cast", "CastLike")
@@ -164,6 +172,8 @@ def cast(node: Node, x: Array, *_: Array) -> Any:
 
 
 def _truncating_division(a: Dim, b: Dim) -> Dim | None:
+    if b == 0:
+        return None
     if dims.low(b) >= 0 and dims.low(a) >= 0:
         return a // b
     if dims.low(b) >= 0 and dims.high(a) <= 0:
@@ -173,7 +183,7 @@ def _truncating_division(a: Dim, b: Dim) -> Dim | None:
 
 def _remainder(a: Dim, b: Dim) -> Dim | None:
     """Where neither is negative, both kinds of remainder agree."""
-    return a % b if min(dims.low(a), dims.low(b)) >= 0 else None
+    return a % b if min(dims.low(a), dims.low(b)) >= 0 and b != 0 else None
 
 
 def _less(a: Dim, b: Dim) -> int | None:
@@ -184,6 +194,7 @@ def _equal(a: Dim, b: Dim) -> int | None:
     return 1 if a == b else 0 if dims.differ(a, b) else None
 
 
+_MOST_OPERANDS = 31
 _ON_SIZES: dict[str, Callable[..., Dim | None]] = {
     "Abs": lambda a: dims.maximum(a, -a),
     "Add": operator.add,
@@ -207,6 +218,8 @@ _ON_SIZES: dict[str, Callable[..., Dim | None]] = {
 
 
 def _on_sizes(function: Callable[..., Dim | None], node: Node, *operands: Array) -> Any:
+    if len(operands) > _MOST_OPERANDS:
+        raise Unknown("numpy takes no more operands")
     return np.frompyfunc(function, len(operands), 1)(*operands)
 
 

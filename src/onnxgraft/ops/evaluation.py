@@ -1,14 +1,16 @@
 """Computing a node whose inputs are constants."""
 
+import itertools
 import math
 
 import numpy as np
 
-from onnxgraft.ir import Node, Tensor, Unknown, Value
-from onnxgraft.ops import borrowed
-from onnxgraft.ops.registry import KERNELS, MALFORMED
+from onnxgraft.errors import blame
+from onnxgraft.ir import Impossible, Node, Tensor, Unknown, Value
+from onnxgraft.ops import onnx_fallback
+from onnxgraft.ops.registry import KERNELS
 
-# Without a fixed shape a result's size cannot be told beforehand. These never give much more than they take.
+# These are computed even where the size of the result is not known beforehand: it is never much above the input's.
 _SELECTING = frozenset(
     "NonZero Unique Compress NonMaxSuppression Range StringSplit TopK MaxPool AveragePool LpPool".split()
 )
@@ -16,6 +18,8 @@ _SELECTING = frozenset(
 
 def expected_bytes(node: Node) -> int | None:
     """The size of the results, or None if it could be any."""
+    if node.is_hidden:
+        return None
     total = 0
     for value in node.outputs:
         if value.omitted:
@@ -37,11 +41,14 @@ def evaluate(node: Node) -> list[Tensor | None] | None:
         with np.errstate(all="ignore"):
             results = KERNELS[node.op](node, *inputs) if node.op in KERNELS else NotImplemented
             if results is NotImplemented:
-                results = borrowed.evaluate(node, inputs)
-            paired = zip(node.outputs, results if isinstance(results, list) else [results], strict=True)
+                results = onnx_fallback.evaluate(node, inputs)
+            paired = itertools.zip_longest(node.outputs, results if isinstance(results, list) else [results])
             return [None if value.omitted else _checked(value, result) for value, result in paired]
-    except MALFORMED:
+    except (Unknown, Impossible):
         return None
+    except Exception as error:
+        blame(error, "kernel", node.op, node)
+        raise
 
 
 def _checked(value: Value, result: object) -> Tensor:
@@ -51,6 +58,7 @@ def _checked(value: Value, result: object) -> Tensor:
     array = np.asarray(result)
     if array.dtype != value.dtype.numpy:
         array = array.astype(value.dtype.numpy)
-    if any(isinstance(a, int) and a != b for a, b in zip(value.dims, array.shape, strict=True)):
+    pairs = zip(value.dims, array.shape, strict=False)
+    if array.ndim != value.rank or any(isinstance(a, int) and a != b for a, b in pairs):
         raise Unknown("the result's shape is not the inferred one")
     return Tensor(array)

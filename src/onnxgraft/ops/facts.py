@@ -1,27 +1,43 @@
-"""What is learnt about sizes from the fact that the model runs."""
+"""Shape constraints: the equalities and bounds that must hold between sizes if the model runs at all."""
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterator
 
+from onnxgraft.ir import Impossible
 from onnxgraft.ir import dim as dims
-from onnxgraft.ir.dim import LARGEST_SIZE, Atom, Dim, Expr
+from onnxgraft.ir.dim import LARGEST_SIZE, Atom, Atoms, Dim, Expr
 
-_SEARCH_STEPS = 4
+_MOST_TRIES = 4
 
 
 class Facts:
-    """The symbols of one model, with the equalities and bounds that its operators demand."""
+    """The symbols of one inference, and what it has learnt of them."""
 
     def __init__(self) -> None:
-        # Only nodes that run on every run teach: not those in subgraphs, nor a rule's proposals.
+        # Whether constraints are recorded. They must not be for a node that may not run, such as a rule's proposal.
         self.learning = False
-        self.lessons = 0
+        # The number of constraints so far.
+        self.learnt = 0
+        self._atoms = Atoms()
         self._symbols: dict[Hashable, Expr] = {}
         self._equal_to: dict[Atom, Dim] = {}
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is learnt in the block holds only there, as what a branch demands holds only when it is taken."""
+        equalities, learnt = len(self._equal_to), self.learnt
+        try:
+            with self._atoms.scope():
+                yield
+        finally:
+            self.learnt = learnt
+            while len(self._equal_to) > equalities:
+                self._equal_to.popitem()
 
     def symbol(self, key: Hashable, name: str = "", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
         """The unknown that goes by `key`, or what it has been found to equal."""
         if key not in self._symbols:
-            self._symbols[key] = dims.symbol(name, low, high)
+            self._symbols[key] = dims.symbol(name, low, high, self._atoms)
         return self._resolve(self._symbols[key])
 
     def _resolve(self, dim: Dim) -> Dim:
@@ -33,7 +49,7 @@ class Facts:
         """Notes that two sizes must be equal, and returns the simpler."""
         if a != b:
             if isinstance(a, int) and isinstance(b, int):
-                raise dims.Impossible(f"sizes {a} and {b} differ")
+                raise Impossible(f"sizes {a} and {b} differ")
             if self.learning:
                 self._solve(self._resolve(a - b))
         return min(a, b, key=dims.weight)
@@ -50,14 +66,14 @@ class Facts:
             solution = dims.divide_exactly(-rest, factor)
             if solution is not None:
                 self._equal_to[youngest] = solution
-                self.lessons += 1
+                self.learnt += 1
                 self.at_least(solution, youngest.low)
 
     def is_size(self, dim: Dim) -> None:
         """Notes that a tensor has this size."""
         if isinstance(dim, Expr) and self.learning:
             if atom := dim.atom:
-                atom.high = min(atom.high, LARGEST_SIZE)
+                self._atoms.tighten(atom, atom.low, LARGEST_SIZE)
             self.at_least(dim, 0)
 
     def at_least(self, dim: Dim, bound: int) -> None:
@@ -74,8 +90,8 @@ class Facts:
     def _raise(self, atom: Atom, low: int) -> None:
         if not atom.low < low <= atom.high:
             return
-        atom.low = low
-        self.lessons += 1
+        self._atoms.tighten(atom, low, atom.high)
+        self.learnt += 1
         match atom.kind, atom.args:
             case "floordiv", (numerator, int(divisor)):
                 self.at_least(numerator, low * divisor)
@@ -94,5 +110,5 @@ def _least_solution(dim: Expr, atom: Atom, bound: int) -> int:
     slope, offset = dim.terms.get((atom,), 0), dim.terms.get((), 0)
     if slope > 0 and all(len(monomial) <= 1 for monomial in dim.terms):
         return -((offset - bound) // slope)
-    tried = range(atom.low, atom.low + _SEARCH_STEPS)
+    tried = range(atom.low, atom.low + _MOST_TRIES)
     return next((n for n in tried if dims.low(dims.substitute(dim, atom, n)) >= bound), tried.stop)

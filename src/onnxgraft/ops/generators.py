@@ -4,19 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxgraft.ir import Array, DType, Node, Shape, Tensor, Unknown
+from onnxgraft.ir import Array, DType, Node, Shape, Tensor, Unknown, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.facts import Facts
-from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.ops.layout import fixed_shape, only_element
 from onnxgraft.ops.registry import Sizes, dtype, kernel, mover, shape
-
-RANDOM = frozenset("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split())
-
-
-def is_random(node: Node) -> bool:
-    if node.op == "Dropout" and (training := node.input("training_mode")):
-        return training.const is None or bool(training.numpy().any())
-    return node.op in RANDOM or (node.op == "Dropout" and node.version < 7)
 
 
 def filling(node: Node) -> Tensor:
@@ -32,6 +24,7 @@ def constant_of_shape_type(node: Node) -> DType:
 
 @shape("ConstantOfShape")
 def constant_of_shape_shape(node: Node, facts: Facts) -> Shape:
+    well_formed(filling(node).size == 1, "its value is not one element")
     return node.inputs[0].elements()
 
 
@@ -43,10 +36,10 @@ def constant_of_shape(node: Node, _: Array) -> Array:
 @shape("Range")
 def range_shape(node: Node, facts: Facts) -> Sizes:
     try:
-        (start,), (limit,), (step,) = (value.elements() for value in node.inputs)
+        start, limit, step = map(only_element, node.inputs)
     except Unknown:
         return (None,)
-    if not isinstance(step, int):
+    if not isinstance(step, int) or step == 0:
         return (None,)
     span = limit - start if step > 0 else start - limit
     return (dims.maximum((span + abs(step) - 1) // abs(step), 0),)
@@ -54,10 +47,11 @@ def range_shape(node: Node, facts: Facts) -> Sizes:
 
 @kernel("Range")
 def arange(node: Node, start: Array, limit: Array, step: Array) -> Any:
+    well_formed(start.size == limit.size == step.size == 1 and step.item() != 0, "it needs three numbers, and a step")
     if start.dtype.kind in "iu":
         return np.arange(start.item(), limit.item(), step.item())
     count = np.ceil((limit.item() - start.item()) / step.item())
-    if not count <= 1 << 20 or count != np.ceil((limit - start) / step):
+    if not abs(count) <= 1 << 20 or count != np.ceil((limit - start) / step):
         raise Unknown("the length is too large, or hangs on rounding")
     values = start.item() + np.arange(count) * step.item()
     summed = np.cumsum([start.item(), *[step.item()] * (len(values) - 1)], dtype=start.dtype)[: len(values)]

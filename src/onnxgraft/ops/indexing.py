@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxgraft.ir import Array, Dim, Node, Shape, Unknown
+from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import like_first_input
 from onnxgraft.ops.facts import Facts
+from onnxgraft.ops.layout import fixed
 from onnxgraft.ops.registry import Sizes, axes_in, axis_in, mover, shape, symbolic
 
 shape("ScatterND", "ScatterElements", "Scatter", "Trilu", "CumSum", "ReverseSequence")(like_first_input)
@@ -46,7 +47,11 @@ def gather_shape(node: Node, facts: Facts) -> Shape:
 
 @mover("Gather")
 def gather(node: Node, data: Array, indices: Array) -> Any:
-    return np.take(data, indices.astype(np.int64), node["axis"])
+    if indices.dtype == object:
+        fixed(tuple(indices.flat))
+    places, size = indices.astype(np.int64), data.shape[axis_in(node["axis"], data.ndim)]
+    well_formed(size and ((-size <= places) & (places < size)).all(), "an index is out of range")
+    return np.take(data, places, node["axis"])
 
 
 @shape("GatherElements")
@@ -57,6 +62,7 @@ def gather_elements_shape(node: Node, facts: Facts) -> Shape:
 @shape("GatherND")
 def gather_nd_shape(node: Node, facts: Facts) -> Shape:
     data, indices = node.inputs
+    well_formed(indices.rank > 0, "its indices have no coordinates")
     if not isinstance(depth := indices.dims[-1], int):
         raise Unknown("the rank depends on the indices")
     return indices.dims[:-1] + data.dims[(node["batch_dims"] or 0) + depth :]
@@ -105,8 +111,7 @@ def windows(node: Node) -> dict[int, Window]:
     starts, ends = node.operand("starts") or (), node.operand("ends") or ()
     axes = axes_in(node.ints("axes") or range(len(starts)), node.inputs[0].rank)
     steps = node.ints("steps") or (1,) * len(starts)
-    if 0 in steps:
-        raise ValueError("a step is 0")
+    well_formed(len(starts) == len(ends) == len(axes) == len(steps) and 0 not in steps, "its bounds do not fit")
     return {axis: Window(*window) for axis, *window in zip(axes, starts, ends, steps, strict=True)}
 
 
@@ -131,5 +136,6 @@ def take_slice(node: Node, x: Array, *_: Array | None) -> Array:
     index = [slice(None)] * x.ndim
     for axis, window in windows(node).items():
         start, end, step = window.clamped(x.shape[axis])
+        start, end = fixed((start, end))
         index[axis] = slice(start, None if end == -1 else end, step)
     return x[tuple(index)]

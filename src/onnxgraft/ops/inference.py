@@ -1,65 +1,54 @@
 """Symbolic inference of types, shapes and small contents."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from onnxgraft.ir import DType, Expr, Function, Graph, Node, Value
+from onnxgraft.errors import blame
+from onnxgraft.ir import DType, Expr, Function, Graph, Impossible, Malformed, Node, Type, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ir.calls import Functions, callee, instantiate
-from onnxgraft.ir.declared import declare, declared_dims, restore_declared
 from onnxgraft.ir.signature import Signature
-from onnxgraft.ops import borrowed, contents, control
+from onnxgraft.ir.types import UNTYPED
+from onnxgraft.ops import contents, control, onnx_fallback
 from onnxgraft.ops.facts import Facts
-from onnxgraft.ops.registry import DTYPES, MALFORMED, SHAPES, Sizes
+from onnxgraft.ops.registry import DTYPES, SHAPES, Sizes
 
-# A lesson can lead to another in the next pass. Real models need two or three.
+# One constraint can lead to another in the next pass. Real models need two or three passes.
 MAX_LEARNING_PASSES = 4
 # Trying a loop's body costs passes, which multiply with nesting.
 _MAX_TRIED_DEPTH = 2
-# A damaged model may give floats as sizes.
-_SIZE_TYPES = (int, Expr)
 
 
 class Inference:
-    """Replaces the `dtype` and `shape` of values by what holds on every run. `forget` undoes it."""
+    """Gives values their `proven` type. Open one with `declarations.inferring`, which also ends it."""
 
     def __init__(self, functions: Functions | None = None, *, trust_dim_names: bool = False) -> None:
         self.facts = Facts()
-        # Graphs in which a node was found that cannot run.
-        self.failing: set[Graph | None] = set()
+        # For each graph, the first node that was found to fail on every run, and why.
+        self.failing: dict[Graph | None, tuple[Node, str]] = {}
         self._functions = functions or {}
         self._trust_dim_names = trust_dim_names
         self._tried_depth = 0
-        self._root: Graph | None = None
+        # The graph whose nodes are sure to run, given the open scopes of `facts`.
+        self._running: Graph | None = None
 
     def run(self, root: Graph) -> None:
         """Infers a main graph, or a function for any call."""
-        self.begin(root)
         for _ in range(MAX_LEARNING_PASSES):
-            lessons = self.facts.lessons
+            learnt = self.facts.learnt
             self.seed(root)
-            self._graph(root)
-            if lessons == self.facts.lessons:
+            self.graph(root)
+            if learnt == self.facts.learnt:
                 break
 
-    def begin(self, root: Graph) -> None:
-        """Notes what is declared, before inference overwrites it."""
-        self._root = root
-        for graph in root.graphs():
-            opaque = [v for node in graph._nodes if node.signature is None for v in node.outputs]
-            for value in (*graph.inputs, *graph.outputs, *opaque):
-                if value.dtype or value._container:
-                    declare(value)
-
     def seed(self, root: Graph) -> None:
-        """Of a model's inputs, only element types, ranks and fixed sizes are facts."""
+        """Begins a pass. Of a model's inputs, only element types, ranks and fixed sizes are facts."""
+        self._running = root
         for value in root.inputs:
-            declared = None if isinstance(root, Function) else declared_dims(value)
-            self._assume_declared(value)
-            if declared is not None:
-                sizes = [self._input_size(value, axis, dim) for axis, dim in enumerate(declared)]
-                self._assign(value, tuple(sizes))
-                self._follow_unknown(value)
+            declared = None if isinstance(root, Function) else value.declared.written_shape
+            sizes = None if declared is None else [self._input_size(value, *axis) for axis in enumerate(declared)]
+            self._prove(value, value.declared.without_sizes(), sizes)
+            self._follow_unknown(value)
 
     def _input_size(self, value: Value, axis: int, declared: int | str | None) -> dims.Dim:
         if isinstance(declared, int):
@@ -67,21 +56,35 @@ class Inference:
         key = declared if declared and self._trust_dim_names else (value, axis)
         return self.facts.symbol(key, declared or "")
 
-    def _graph(self, graph: Graph) -> None:
+    def graph(self, graph: Graph) -> None:
+        """Infers the nodes of a graph from what is known of its inputs."""
         graph.sort()
-        for value in graph._initializers:
+        for value in graph.initializers:
             self.initializer(value)
-        for node in graph._nodes:
+        for node in graph.nodes:
             if node.subgraphs:
                 self.enter(node)
                 for subgraph in node.subgraphs:
-                    self._graph(subgraph)
+                    with self.inside(subgraph):
+                        self.graph(subgraph)
             self.node(node)
 
     @staticmethod
     def initializer(value: Value) -> None:
-        if value.const:
-            value.dtype, value.shape = value.const.dtype, value.const.shape
+        if value.proven is None or value.proven is UNTYPED:
+            value.proven = Type.of(value.const) if value.const else value.declared
+
+    @contextlib.contextmanager
+    def inside(self, subgraph: Graph) -> Iterator[None]:
+        """A branch learns from its own nodes. The body of a loop does not, as it also gives the shapes for no turns."""
+        self.failing.pop(subgraph, None)
+        running = self._running
+        self._running = subgraph if subgraph.owner and subgraph.owner.op == "If" else None
+        try:
+            with self.facts.scope():
+                yield
+        finally:
+            self._running = running
 
     def enter(self, node: Node) -> None:
         """Infers the inputs of a node's subgraphs."""
@@ -93,87 +96,108 @@ class Inference:
             self._apply(flows)
             self._tried_depth += 1
             try:
-                self._graph(node["body"])
+                self.graph(node["body"])
             finally:
                 self._tried_depth -= 1
 
-        if node.signature:
-            with contextlib.suppress(*MALFORMED):
+        if control.is_understood(node):
+            with contextlib.suppress(Unknown, Impossible):
                 self._apply(control.flows_in(node, try_body if self._tried_depth < _MAX_TRIED_DEPTH else None))
 
     def node(self, node: Node, *, learn: bool = True) -> None:
         """Infers a node's outputs from its inputs and from the outputs of its subgraphs."""
-        self.facts.learning = learn and node.graph is self._root
-        if node.outputs and node.outputs[0].const:
-            self.initializer(node.output)
+        self.facts.learning = learn and node.graph is self._running
+        outputs, signature = node.outputs, node.signature
+        if outputs and outputs[0].const:
+            self.initializer(outputs[0])
             return
-        if (signature := node.signature) is None or node.subgraphs:
+        given = [value.proven or value.declared for value in node.inputs]
+        if signature is None or node.is_opaque or not signature.takes(tuple([found.dtype for found in given])):
+            node.is_hidden = signature is not None or node.has_references
             self._opaque(node)
             return
-        try:
-            shapes = self._shapes(node, signature)
-        except MALFORMED as error:
-            shapes = []
-            if learn and isinstance(error, dims.Impossible):
-                self.failing.add(node.graph)
-        inputs, followed = node.inputs, False
-        for index, value in enumerate(node.outputs):
-            sizes = shapes[index] if index < len(shapes) else None
-            if inputs and sizes is inputs[0].shape:
-                value.shape, value._sizes = inputs[0].shape, None
-            else:
-                self._assign(value, sizes)
-            if value.dtype is None and value._container is None:
+        if node.subgraphs:
+            self._control(node)
+            return
+        node.is_hidden, types = False, self._element_types(node, signature, given)
+        shapes, followed = self._shapes(node, types, learn), False
+        for value, like, sizes in zip(outputs, types, shapes, strict=False):
+            if like.dtype is None and like.container is None:
                 self._assume_declared(value)
-            followed = followed or contents.is_followed(value)
+            elif sizes is like.shape and like.contents is None:  # that of an input, which can be shared
+                value.proven = like
+            else:
+                value.proven = Type(like.dtype, self._shape(value, sizes), like.container)
+            followed = followed or (like.dtype in contents.FOLLOWED_TYPES and contents.is_followed(value))
         if followed:
             contents.follow(node, self.facts)
 
-    def _shapes(self, node: Node, signature: Signature) -> Sequence[Sizes | None]:
-        """Sets the outputs' types on the way."""
-        inputs, sources, typed = node.inputs, signature.output_types, True
-        for index, value in enumerate(node.outputs):
+    @staticmethod
+    def _element_types(node: Node, signature: Signature, given: list[Type]) -> list[Type]:
+        """For each output, a type of which only `dtype` and `container` count."""
+        sources, types = signature.output_types, []
+        for index in range(len(node.outputs)):
             source = sources[index] if index < len(sources) else sources[-1]
-            if type(source) is int and source < len(inputs):
-                value.dtype, value._container = inputs[source].dtype, inputs[source]._container
+            if type(source) is int and source < len(given):
+                types.append(given[source])
             else:
-                given = DTYPES[node.op](node) if node.op in DTYPES else source
-                value.dtype, value._container = given if isinstance(given, DType) else None, None
-            typed = typed and (value.dtype is not None or value.omitted)
+                dtype = DTYPES[node.op](node) if node.op in DTYPES else source
+                types.append(Type(dtype) if isinstance(dtype, DType) else UNTYPED)
+        return types
+
+    def _shapes(self, node: Node, types: list[Type], learn: bool) -> Sequence[Sizes | None]:
+        """One for each output. Where onnx's inference is asked, it also completes `types`."""
         rule = SHAPES.get(node.op)
-        if rule is None:
-            return borrowed.infer(node)
-        if not typed:
-            with contextlib.suppress(*MALFORMED):
-                borrowed.infer(node)
-        shapes = rule(node, self.facts)
-        return shapes if isinstance(shapes, list) else [shapes] * len(node.outputs)
+        try:
+            if rule is None:
+                return onnx_fallback.infer(node, types)
+            for index, like in enumerate(types):
+                if like.dtype is None and like.container is None and not node.outputs[index].omitted:
+                    with contextlib.suppress(Unknown):
+                        onnx_fallback.infer(node, types)
+                    break
+            shapes = rule(node, self.facts)
+        except Unknown as error:
+            node.is_hidden = isinstance(error, Malformed)
+        except Impossible as error:
+            node.is_hidden = True
+            if learn:
+                self.failing.setdefault(node.graph, (node, str(error)))
+        except Exception as error:
+            blame(error, "shape rule", rule.__name__ if rule else "of onnx", node)
+            raise
+        else:
+            return [*shapes, *[None] * len(types)] if isinstance(shapes, list) else [shapes] * len(types)
+        return [None] * len(types)
+
+    def _control(self, node: Node) -> None:
+        for value in node.outputs:
+            self._assume_declared(value)
+        node.is_hidden = node.op in control.OPERATORS and not control.is_well_formed(node)
+        if control.is_understood(node):
+            with contextlib.suppress(Unknown, Impossible):
+                self._apply(control.flows_out(node))
 
     def _opaque(self, node: Node) -> None:
         for value in node.outputs:
             self._assume_declared(value)
         if function := callee(node, self._functions):
             self._call(node, function)
-        elif node.signature:
-            with contextlib.suppress(*MALFORMED):
-                self._apply(control.flows_out(node))
 
     def _call(self, node: Node, function: Function) -> None:
         scratch = Graph(function.name, function.opsets)
         nodes, results = instantiate(node, function, scratch)
-        self._graph(scratch)
-        self._apply([(value, result, result.shape) for value, result in zip(node.outputs, results, strict=False)])
+        self.graph(scratch)
+        self._apply([(value, result.known, result.shape) for value, result in zip(node.outputs, results, strict=False)])
         for value, result in zip(node.outputs, results, strict=False):
-            value._sizes = contents.contents_of(result)
+            value.proven = value.known._replace(contents=contents.contents_of(result))
         for inner in nodes:
-            scratch._unlink(inner)
+            scratch.unlink(inner)
 
     def _apply(self, flows: list[control.Flow]) -> None:
         learning, self.facts.learning = self.facts.learning, False
         for value, like, shape in flows:
-            if like.dtype or like._container:
-                value.dtype, value._container = like.dtype, like._container
-            self._assign(value, shape)
+            self._prove(value, like if like.is_known else value.known, shape)
             self._follow_unknown(value)
         self.facts.learning = learning
 
@@ -183,40 +207,23 @@ class Inference:
 
     @staticmethod
     def _assume_declared(value: Value) -> None:
-        """A runtime checks declared types, but not declared shapes."""
-        restore_declared(value)
-        value.shape = None
-        if value._container is not None:
-            value._container = borrowed.without_sizes(value._container)
+        """A runtime checks declared element types, but not declared shapes."""
+        value.proven = value.declared.without_sizes()
 
-    def _assign(self, value: Value, sizes: Sizes | None) -> None:
-        value._sizes = None
+    def _prove(self, value: Value, like: Type, sizes: Sequence[dims.Dim | None] | None) -> None:
+        value.proven = Type(like.dtype, self._shape(value, sizes), like.container)
+
+    def _shape(self, value: Value, sizes: Sequence[dims.Dim | None] | None) -> dims.Shape | None:
+        """With a symbol for each size that is not known, or too long to be of use."""
         if sizes is None:
-            value.shape = None
-            return
+            return None
         shape = []
         for axis, size in enumerate(sizes):
-            if not isinstance(size, _SIZE_TYPES) or (isinstance(size, int) and size < 0):
+            if size is None or (isinstance(size, int) and size < 0):
                 size = self.facts.symbol((value, axis))  # noqa: PLW2901
             elif isinstance(size, Expr) and not size.is_plain:
                 self.facts.is_size(size)
                 if dims.weight(size) > contents.MAX_WEIGHT:
                     size = self.facts.symbol(size)  # noqa: PLW2901
             shape.append(size)
-        value.shape = tuple(shape)
-
-
-def forget(root: Graph) -> None:
-    """Leaves only the declarations that a file needs: the interface, and what inference cannot tell."""
-    for graph in root.graphs():
-        interface = {*graph.inputs, *(() if isinstance(graph, Function) else graph.outputs)}
-        for value in graph.values():
-            declared, value._sizes = value._declared, None
-            if declared is not None and (value in interface or value.shape is None):
-                restore_declared(value)
-            elif value in interface or (declared is not None and (declared.doc_string or declared.metadata_props)):
-                value.shape = value.const.shape if value.const else None
-            elif value.const or value.default:
-                value._declared = None
-            else:
-                value._declared = value.dtype = value.shape = value._container = None
+        return tuple(shape)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxgraft.ir import Array, Graph, Node, Tensor, Unknown
+from onnxgraft.ir import Array, Graph, Impossible, Node, Tensor, Unknown, Value, well_formed
 from onnxgraft.ir.clone import Cloner
+from onnxgraft.ops import control
+from onnxgraft.ops.effects import has_side_effects
 from onnxgraft.ops.evaluation import evaluate, expected_bytes
-from onnxgraft.ops.generators import is_random
 from onnxgraft.ops.inference import Inference
-from onnxgraft.ops.registry import MALFORMED
+from onnxgraft.ops.registry import axis_in
 
-MAX_STEPS = 2000
+_MOST_NODES = 2000
 _LARGEST_BYTES = 1 << 16
 
 
@@ -23,40 +24,40 @@ def interpret(node: Node) -> list[Tensor | None] | None:
     copy = scratch.add(Cloner().node(node))
     try:
         return [Tensor(array) for array in _Interpreter().control(copy)]
-    except (*MALFORMED, AttributeError):
+    except (Unknown, Impossible):
         return None
     finally:
-        scratch._unlink(copy)
+        scratch.unlink(copy)
 
 
 class _Interpreter:
     """Keeps the state of a run in the `const` of each value."""
 
     def __init__(self) -> None:
-        self._steps_left = MAX_STEPS
+        self._nodes_left = _MOST_NODES
         self._inference = Inference()
 
     def control(self, node: Node) -> list[Array]:
+        if not control.is_understood(node):
+            raise Unknown(f"{node} is not ours to run")
         if node.op == "If":
-            return self._run(node["then_branch" if node.inputs[0].numpy().item() else "else_branch"], [])
-        if node.op == "Loop":
-            return self._loop(node)
-        if node.op == "Scan" and node.version >= 9:
-            return self._scan(node)
-        raise Unknown(f"{node} is not ours to run")
+            return self._run(node["then_branch" if _number(node.inputs[0].numpy()) else "else_branch"], [])
+        return self._loop(node) if node.op == "Loop" else self._scan(node)
 
     def _run(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
-        self._steps_left -= len(graph._nodes) + 1
-        if self._steps_left < 0:
+        self._nodes_left -= graph.node_count + 1
+        if self._nodes_left < 0:
             raise Unknown("it takes too long")
         for value, array in zip(graph.inputs, arguments, strict=True):
-            value.const, value._sizes = Tensor(array), None
+            _hold(value, Tensor(array))
+        for value in graph.initializers:
             Inference.initializer(value)
-        for node in graph._nodes:
-            if node.op != "Constant":
+        for node in graph.nodes:
+            if node.op == "Constant" and node.outputs:
+                Inference.initializer(node.output)
+            elif node.outputs:
                 for value, data in zip(node.outputs, self._results(node), strict=True):
-                    value.const, value._sizes = data, None
-                    Inference.initializer(value)
+                    _hold(value, data)
         return [value.numpy() for value in graph.outputs]
 
     def _results(self, node: Node) -> Sequence[Tensor | None]:
@@ -64,7 +65,7 @@ class _Interpreter:
             return list(map(Tensor, self.control(node)))
         node.output.const = None
         self._inference.node(node)
-        size = expected_bytes(node) if node.signature and not is_random(node) else None
+        size = None if has_side_effects(node) else expected_bytes(node)
         results = None if size is None or size > _LARGEST_BYTES else evaluate(node)
         if results is None:
             raise Unknown(f"{node} cannot be computed")
@@ -73,31 +74,50 @@ class _Interpreter:
     def _loop(self, node: Node) -> list[Array]:
         body, limit, condition = node["body"], node.input(0), node.input(1)
         state = [value.numpy() for value in node.inputs[2:]]
-        go_on = condition.numpy().item() if condition else True
-        counter_shape, condition_shape = ((1,) * len(value.shape or ()) for value in body.inputs[:2])
+        go_on = _number(condition.numpy()) if condition else True
+        counter_shape, condition_shape = ((1,) * len(value.declared.shape or ()) for value in body.inputs[:2])
         collected = []
-        for turn in range(limit.numpy().item()) if limit else itertools.count():
+        for turn in range(_number(limit.numpy())) if limit else itertools.count():
             if not go_on:
                 break
             head = np.full(counter_shape, turn, np.int64), np.full(condition_shape, True)
             again, *results = self._run(body, [*head, *state])
-            if not (go_on := again.item()) and not condition:
+            if not (go_on := _number(again)) and not condition:
                 raise Unknown("runtimes differ on whether the body can stop a counted loop")
             state = results[: len(state)]
             collected.append(results[len(state) :])
-        return state + [np.stack(column) for column in zip(*collected, strict=True)]
+        return state + _stacked(collected, [(0, 1)] * (len(node.outputs) - len(state)))
 
     def _scan(self, node: Node) -> list[Array]:
         arrays, count = [value.numpy() for value in node.inputs], node["num_scan_inputs"]
         state, outputs = arrays[:-count], len(node.outputs) - len(arrays) + count
-        scanned = zip(arrays[-count:], _ways(node, "input", count), strict=True)
+        ways = zip(arrays[-count:], _ways(node, "input", count), strict=True)
+        scanned = [np.moveaxis(x, axis_in(axis, x.ndim), 0)[::step] for x, (axis, step) in ways]
+        well_formed(len(set(map(len, scanned))) == 1, "the scanned inputs differ in length")
         collected = []
-        for rows in zip(*(np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in scanned), strict=True):
+        for rows in zip(*scanned, strict=True):
             results = self._run(node["body"], [*state, *rows])
             state = results[: len(state)]
             collected.append(results[len(state) :])
-        columns = zip(zip(*collected, strict=True), _ways(node, "output", outputs), strict=True)
-        return state + [np.stack(column[::step], axis) for column, (axis, step) in columns]
+        return state + _stacked(collected, _ways(node, "output", outputs))
+
+
+def _hold(value: Value, data: Tensor | None) -> None:
+    value.const, value.proven = data, None
+    Inference.initializer(value)
+
+
+def _number(array: Array) -> int:
+    well_formed(array.size == 1 and array.dtype.kind in "biu", "a condition or a count is one number")
+    return int(array.item())
+
+
+def _stacked(turns: list[list[Array]], ways: list[tuple[int, int]]) -> list[Array]:
+    """The scanned outputs, from what each turn gave."""
+    columns = [[turn[index] for turn in turns][::step] for index, (_, step) in enumerate(ways)]
+    if any(len({x.shape for x in column}) != 1 for column in columns):
+        raise Unknown("there is no turn, or the turns give other shapes")
+    return [np.stack(rows, axis_in(axis, rows[0].ndim + 1)) for rows, (axis, _) in zip(columns, ways, strict=True)]
 
 
 def _ways(scan: Node, side: str, count: int) -> list[tuple[int, int]]:

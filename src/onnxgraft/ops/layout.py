@@ -1,15 +1,16 @@
 """Operators that rearrange, repeat or join whole tensors."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
-from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, Value
+from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, Value, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
-from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape
+from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape, single
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -25,22 +26,30 @@ def fixed_shape(value: Value) -> tuple[int, ...]:
     return fixed(value.dims)
 
 
+def only_element(value: Value) -> Dim:
+    elements = value.elements()
+    well_formed(len(elements) == 1, f"{value.name!r} is not one number")
+    return elements[0]
+
+
 def is_nonempty(shape: Shape) -> bool:
     return all(dims.low(size) > 0 for size in shape)
 
 
 @mover(*RESHAPES)
 def reshape(node: Node, x: Array, *_: Array) -> Array:
-    return x.reshape(fixed_shape(node.output))
+    sizes = fixed_shape(node.output)
+    well_formed(math.prod(sizes) == x.size, "the sizes do not give the number of elements")
+    return x.reshape(sizes)
 
 
 @shape("Reshape")
 def reshape_shape(node: Node, facts: Facts) -> Sizes:
+    well_formed(node.version >= 5, "the oldest form has no target among its inputs")
     source, target = node.inputs[0].shape, node.inputs[1].elements()
     sizes = [_requested(node, target, axis, facts) for axis in range(len(target))]
     known = [size for size in sizes if size is not None]
-    if target.count(-1) > 1:
-        raise ValueError("only one size can be left open")
+    well_formed(target.count(-1) <= 1, "only one size can be left open")
     if refuses_empty(node):
         for size in known:
             facts.at_least(size, 1)
@@ -48,6 +57,8 @@ def reshape_shape(node: Node, facts: Facts) -> Sizes:
         return tuple(sizes)
     if len(known) == len(sizes):
         facts.equal(dims.product(source), dims.product(known))
+    elif 0 in known:
+        well_formed(not refuses_empty(node), "no size can be left open beside a 0")
     elif is_nonempty(tuple(known)) or refuses_empty(node):
         sizes[sizes.index(None)] = dims.product(source) // dims.product(known)
     elif -1 in target:
@@ -70,6 +81,7 @@ def _requested(node: Node, target: Shape, axis: int, facts: Facts) -> Dim | None
     if source is None:
         return None
     if size == 0:
+        well_formed(axis < len(source), "a 0 copies a size that the input lacks")
         return source[axis]
     if axis >= len(source):
         facts.at_least(size, 1)
@@ -77,7 +89,7 @@ def _requested(node: Node, target: Shape, axis: int, facts: Facts) -> Dim | None
     if vanishes_with(source[axis], size):
         return size
     if is_nonempty(target[:axis] + target[axis + 1 :]) and vanishes_with(dims.product(source), size):
-        return size  # a copy would make an empty tensor a full one, which fails
+        return size  # at 0 the input is empty, and copying another size than 0 would fail
     return dims.nonzero_or(size, source[axis])
 
 
@@ -127,8 +139,10 @@ def unsqueeze_shape(node: Node, facts: Facts) -> Shape:
 
 def permutation(transpose: Node) -> tuple[int, ...]:
     perm: tuple[int, ...] = transpose["perm"] or tuple(reversed(range(transpose.inputs[0].rank)))
-    if sorted(perm) != list(range(len(transpose.inputs[0].shape or perm))):
-        raise Unknown(f"{perm} is no permutation of the axes")
+    source = transpose.inputs[0].shape
+    well_formed(
+        sorted(perm) == list(range(len(perm if source is None else source))), "it is no permutation of the axes"
+    )
     return perm
 
 
@@ -145,7 +159,9 @@ def transpose(node: Node, x: Array) -> Array:
 
 @shape("Concat")
 def concat_shape(node: Node, facts: Facts) -> Sizes:
+    well_formed(node.version >= 4, "the oldest form has another default")
     shapes = [value.dims for value in node.inputs]
+    well_formed(len(set(map(len, shapes))) == 1, "its parts differ in rank")
     axis = axis_in(node["axis"], len(shapes[0]))
     # ONNX Runtime ignores the other sizes of empty operands, and people rely on it for empty caches.
     full = [sizes for sizes in shapes if is_nonempty(sizes)]
@@ -164,13 +180,17 @@ def concat_shape(node: Node, facts: Facts) -> Sizes:
 
 @mover("Concat")
 def concat(node: Node, *parts: Array) -> Array:
-    return np.concatenate(parts, node["axis"])
+    axis = axis_in(node["axis"], parts[0].ndim)
+    well_formed(len({x.shape[:axis] + x.shape[axis + 1 :] for x in parts}) == 1, "an empty part does not fit")
+    return np.concatenate(parts, axis)
 
 
 def split_sizes(node: Node) -> Shape:
+    well_formed(node.version >= 2, "the oldest form has no default axis")
     if sizes := node.operand("split"):
+        well_formed(len(sizes) == len(node.outputs) and min(map(dims.high, sizes)) >= 0, "its sizes do not fit")
         return sizes
-    count, total = len(node.outputs), node.inputs[0].dims[node["axis"]]
+    count, total = len(node.outputs), node.inputs[0].dims[axis_in(node["axis"], node.inputs[0].rank)]
     each = (total + count - 1) // count if node["num_outputs"] else total // count
     return (each,) * (count - 1) + (total - each * (count - 1) if node["num_outputs"] else each,)
 
@@ -191,7 +211,9 @@ def split(node: Node, x: Array, *_: Array) -> list[Array]:
 
 @shape("Expand")
 def expand_shape(node: Node, facts: Facts) -> Shape:
-    return broadcast_shapes(node.inputs[0].dims, node.inputs[1].elements())
+    target = node.inputs[1].elements()
+    well_formed(min(map(dims.high, target), default=0) >= 0, "a size is negative")
+    return broadcast_shapes(node.inputs[0].dims, target)
 
 
 @mover("Expand")
@@ -201,18 +223,22 @@ def expand(node: Node, x: Array, _: Array) -> Array:
 
 @shape("Tile")
 def tile_shape(node: Node, facts: Facts) -> Shape:
-    return tuple(a * b for a, b in zip(node.inputs[0].dims, node.inputs[1].elements(), strict=True))
+    well_formed(node.version >= 6, "the oldest form repeats one axis")
+    sizes, repeats = node.inputs[0].dims, node.inputs[1].elements()
+    well_formed(len(sizes) == len(repeats) and min(map(dims.high, repeats), default=0) >= 0, "its repeats do not fit")
+    return tuple(a * b for a, b in zip(sizes, repeats, strict=True))
 
 
 @mover("Tile")
-def tile(node: Node, x: Array, repeats: Array) -> Array:
-    return np.tile(x, repeats.astype(np.int64))
+def tile(node: Node, x: Array, _: Array) -> Array:
+    return np.tile(x, fixed(node.inputs[1].elements()))
 
 
 def pad_widths(node: Node) -> list[tuple[Dim, Dim]]:
     """What is added before and after, for every axis."""
     rank, pads = node.inputs[0].rank, node.operand("pads") or ()
     axes = axes_in(node.ints("axes") or range(rank), rank)
+    well_formed(len(pads) == 2 * len(axes), "it needs two widths for each axis")
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     return [widths.get(axis, (0, 0)) for axis in range(rank)]
 
@@ -225,11 +251,13 @@ def pad_shape(node: Node, facts: Facts) -> Shape:
 @kernel("Pad")
 def pad(node: Node, x: Array, *_: Array | None) -> Any:
     widths = np.array(pad_widths(node), np.int64).reshape(-1, 2)
+    well_formed(x.ndim > 0, "it has no axis")
     if node["mode"] == "constant" and x.dtype != object:
-        (fill,) = node.operand("constant_value") or (0,)
+        fill = single(node, "constant_value", 0)
         padded = np.pad(x, np.maximum(widths, 0), constant_values=np.array(fill, x.dtype))
         cuts = np.maximum(-widths, 0)
         return padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))]
     if (widths < 0).any() or x.dtype == object:
         raise Unknown("runtimes differ on whether they crop first")
+    well_formed(node["mode"] in ("edge", "reflect", "wrap") and x.size, "there is nothing to repeat in this mode")
     return np.pad(x, widths, node["mode"])

@@ -82,6 +82,8 @@ def arg_extreme(node: Node, x: Array) -> Any:
 @kernel("Softmax", "LogSoftmax", "Hardmax")
 def softmax(node: Node, x: Array) -> Any:
     axis, rows = axis_in(node["axis"], x.ndim), x.astype(np.float64)
+    if x.size == 0:
+        return x
     if node.version < 13:  # all axes from `axis` on counted as one
         rows = rows.reshape(*x.shape[:axis], dims.low(dims.product(x.shape[axis:])))
     if not np.isfinite(rows.max(axis)).all():

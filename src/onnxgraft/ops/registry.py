@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from onnxgraft.ir import Dim, DType, Node
-from onnxgraft.ir.dim import Impossible
+from onnxgraft.ir import Dim, DType, Impossible, Malformed, Node, well_formed
 from onnxgraft.ops.facts import Facts
 
 # None stands for a size of which nothing is known; it becomes a new symbol.
@@ -18,9 +17,6 @@ SHAPES: dict[str, ShapeRule] = {}
 DTYPES: dict[str, Callable[[Node], DType | None]] = {}
 KERNELS: dict[str, Kernel] = {}
 SYMBOLIC: dict[str, Kernel] = {}
-
-# What a rule or kernel raises on a node that could never run. Such nodes may sit in a branch not taken.
-MALFORMED = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,12 +59,18 @@ def axis_in(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:
         # Some operators take a scalar for a vector.
-        raise (Impossible if rank else ValueError)(f"there is no axis {axis} in rank {rank}")
+        raise (Impossible if rank else Malformed)(f"there is no axis {axis} in rank {rank}")
     return axis % rank
 
 
 def axes_in(axes: Iterable[int], rank: int) -> list[int]:
     counted = [axis_in(axis, rank) for axis in axes]
-    if len(set(counted)) < len(counted):
-        raise ValueError("an axis is repeated")
+    well_formed(len(set(counted)) == len(counted), "an axis is repeated")
     return counted
+
+
+def single(node: Node, operand: str, default: Any) -> Any:
+    """The one number in an optional operand."""
+    given = node.operand(operand) or (default,)
+    well_formed(len(given) == 1, f"its {operand} is not one number")
+    return given[0]

@@ -2,6 +2,5 @@
 
 from onnxgraft.opsets import down, up  # noqa: F401
 from onnxgraft.opsets.conversion import CONVERTIBLE_DOMAINS, convert
-from onnxgraft.opsets.runtime import warn_of_runtime
 
-__all__ = ["CONVERTIBLE_DOMAINS", "convert", "warn_of_runtime"]
+__all__ = ["CONVERTIBLE_DOMAINS", "convert"]

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from onnx import defs, helper
 
 from onnxgraft.errors import GraftError
-from onnxgraft.ir import Graph, Node, Ref, Value
+from onnxgraft.ir import Graph, Impossible, Node, Ref, Unknown, Value
 from onnxgraft.ir.calls import check_inlined_size, instantiate
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, Inference
-from onnxgraft.ops.inference import forget
-from onnxgraft.ops.registry import MALFORMED
+from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.opsets import schemas
+from onnxgraft.opsets.adapters import DOWN, NEWEST, OLDEST, UP, adapters_between, next_change, require, usable
 from onnxgraft.opsets.functions import specialize
-from onnxgraft.opsets.steps import DOWN, NEWEST, OLDEST, UP, next_change, require, steps_between, usable
 from onnxgraft.rewrite.dead import release
+from onnxgraft.rewrite.heritage import name_new_nodes
 from onnxgraft.rewrite.inline import take_place
 
 CONVERTIBLE_DOMAINS = ("", "ai.onnx.ml")
@@ -26,27 +26,27 @@ CONVERTIBLE_DOMAINS = ("", "ai.onnx.ml")
 def convert(model: Model, target: int, domain: str = "") -> None:
     """Changes a model's opset in place, and never its meaning: what cannot be kept is refused."""
     newest = min(NEWEST, defs.onnx_opset_version())
-    if all(root.opsets.get(domain) in (target, None) for root in model._roots()):
+    if all(root.opsets.get(domain) in (target, None) for root in model.roots()):
         model.opsets[domain] = target
         return
     if not domain and not OLDEST <= target <= newest:
         raise GraftError(f"there is no conversion to opset {target}: choose one from {OLDEST} to {newest}")
-    if model._source.training_info:
+    if model.source.training_info:
         raise GraftError("a model with training info cannot change its opset")
     if not domain and target < 9 and model.functions:
         raise GraftError(f"local functions cannot be converted to opset {target}, which has no integer Constant")
     check_inlined_size(model.graph, model.functions)
     specialize(model, lambda node: node.domain == domain and _needs_attribute_values(node, target))
     narrowed: set[str] = set()
-    for root in (*model._roots(), *_own_default_graphs(model)):
+    for root in (*model.roots(), *_own_default_graphs(model)):
         if root.opsets.get(domain, target) != target:
             _Conversion(model, root, domain, target, narrowed).run()
     model.opsets[domain] = target
     if narrowed:
         schemas.check_types(model, narrowed, target)
-    needed = helper.find_min_ir_version_for([helper.make_opsetid(domain, target)], ignore_unknown=True)
+    oldest = helper.find_min_ir_version_for([helper.make_opsetid(domain, target)], ignore_unknown=True)
     # Version 4 lets weights be other than inputs.
-    model.ir_version = max(model.ir_version, 4, needed)
+    model.ir_version = max(model.ir_version, 4, oldest)
 
 
 def _own_default_graphs(model: Model) -> list[Graph]:
@@ -63,7 +63,7 @@ def _own_default_graphs(model: Model) -> list[Graph]:
 def _needs_attribute_values(node: Node, target: int) -> bool:
     assert node.graph
     version = node.graph.opsets.get(node.domain, target)
-    if _takes_thought(node.domain, node.op_type, version, target):
+    if _needs_adapting(node.domain, node.op_type, version, target):
         return True
     new = usable(node.domain, node.op_type, target)
     referred = {name for name, value in node.attributes.items() if isinstance(value, Ref)}
@@ -71,10 +71,10 @@ def _needs_attribute_values(node: Node, target: int) -> bool:
 
 
 @functools.cache
-def _takes_thought(domain: str, op_type: str, version: int, target: int) -> bool:
-    """Whether the schemas alone do not settle it."""
+def _needs_adapting(domain: str, op_type: str, version: int, target: int) -> bool:
+    """Whether an operator needs an adapter or its definition, because the schemas alone cannot convert it."""
     changes = next_change(domain, op_type, version, target) is not None
-    return changes and (not usable(domain, op_type, target) or any(steps_between(domain, op_type, version, target)))
+    return changes and (not usable(domain, op_type, target) or any(adapters_between(domain, op_type, version, target)))
 
 
 class _Conversion:
@@ -82,7 +82,7 @@ class _Conversion:
 
     def __init__(self, model: Model, root: Graph, domain: str, target: int, narrowed: set[str]) -> None:
         self._root, self._domain, self._target, self._narrowed = root, domain, target, narrowed
-        self._inference = Inference(model.functions)
+        self._functions, self._inference = model.functions, Inference(model.functions)
 
     def run(self) -> None:
         root, domain, target = self._root, self._domain, self._target
@@ -90,19 +90,25 @@ class _Conversion:
         if version > defs.onnx_opset_version():
             raise GraftError(f"opset {version} is newer than the installed onnx, so it cannot be converted")
         nodes = [node for node in root.walk() if node.domain == domain]
-        informed = any(_takes_thought(domain, node.op_type, version, target) for node in nodes)
-        if informed:
+        defects = {node: node.defect for node in nodes}
+        if not any(_needs_adapting(domain, node.op_type, version, target) for node in nodes):
+            self._convert(defects, version)
+            return
+        with inferring(root, self._functions, needed) as self._inference:
             self._inference.run(root)
-        root.opsets[domain] = target
+            self._convert(defects, version)
+
+    def _convert(self, defects: dict[Node, str], version: int) -> None:
+        """`defects` has each node, and what is wrong with it in the old opset."""
+        self._root.opsets[self._domain] = self._target
         let_go: list[Value] = []
-        for node in nodes:
+        for node, defect in defects.items():
             try:
+                require(not (defect and _needs_adapting(node.domain, node.op_type, version, self._target)), defect)
                 let_go += self._node(node, version)
-            except (*MALFORMED, GraftError) as error:
-                raise schemas.refusal(node, target, error) from None
+            except (Unknown, Impossible, GraftError) as error:
+                raise schemas.refusal(node, self._target, error) from None
         release(let_go)
-        if informed:
-            forget(root)
 
     def _node(self, node: Node, version: int) -> list[Value]:
         """Returns the values that may have lost their last reader."""
@@ -117,9 +123,10 @@ class _Conversion:
         inputs, op = node.inputs, Builder(node.graph, self._inference)
         while change := next_change(domain, node.op_type, version, target):
             require(domain or OLDEST < change[0] <= NEWEST, f"we do not know what changed in opset {change[0]}")
-            for step in (UP if version < target else DOWN).get((node.op_type, change[0]), ()):
-                node._signature = old
-                if (results := step(op, node)) is not None:
+            for adapter in (UP if version < target else DOWN).get((node.op_type, change[0]), ()):
+                with node.read_as(old):
+                    results = adapter(op, node)
+                if results is not None:
                     self._replace(node, [results] if isinstance(results, Value) else results, op)
                     return _touched(inputs, op)
             new = usable(domain, node.op_type, change[1])
@@ -127,29 +134,29 @@ class _Conversion:
                 return [*_touched(inputs, op), *self._expand(node, old, version)]
             schemas.conform(node, old, new)
             old, version = new, change[1]
-        node._signature = None
         if first is not old and schemas.narrows(first, old):
             self._narrowed.add(node.op_type)
-        self._narrowed.update(added.op_type for added in op._nodes)
+        self._narrowed.update(added.op_type for added in op.added_nodes)
+        name_new_nodes(node, op.added_nodes, {})
         return _touched(inputs, op)
 
     def _replace(self, node: Node, results: Sequence[Value], op: Builder) -> None:
-        self._narrowed.update(added.op_type for added in op._nodes)
+        self._narrowed.update(added.op_type for added in op.added_nodes)
         for old, new in zip(node.outputs, results, strict=False):
-            new.dtype, new.shape, new.name = old.dtype, old.shape, old.name
-        if producer := results[0].producer:
-            producer.name = node.name
+            new.proven, new.name = old.proven, old.name
+        name_new_nodes(node, op.added_nodes, dict(zip(node.outputs, results, strict=False)))
         take_place(node, results)
 
     def _expand(self, node: Node, signature: Signature, version: int) -> list[Value]:
         """Puts ONNX's own definition in the place of an operator that the target lacks, and converts that."""
         assert node.graph
-        graph, node._signature = node.graph, signature
-        function = schemas.definition(node, signature, version)
+        graph = node.graph
+        with node.read_as(signature):
+            function = schemas.definition(node, signature, version)
         body = Graph(function.name, function.opsets)
         node.outputs = tuple(value for value in node.outputs if not value.omitted)
         _, results = instantiate(node, function, body)
-        self._inference._graph(body)
+        self._inference.graph(body)
         inner = list(body.walk())
         self._narrowed.update(part.op_type for part in inner)
         for part in body.nodes:
@@ -157,8 +164,9 @@ class _Conversion:
         self._replace(node, results, Builder(graph))
         for part in inner:  # so that a refusal names the operator that the user knows
             part.name = f"{node.name}/{node.op_type}".lstrip("/")
+            part.take_notes(node)
         return [value for part in inner for value in (*part.outputs, *self._node(part, function.opsets[""]))]
 
 
 def _touched(inputs: Sequence[Value], op: Builder) -> list[Value]:
-    return [*inputs, *op._constants, *(added.output for added in op._nodes)]
+    return [*inputs, *op.added_constants, *(added.output for added in op.added_nodes)]

@@ -1,15 +1,17 @@
-"""Steps to older versions of operators. Each refuses what the older version cannot say."""
+"""Adapters to older versions of operators. Each refuses what the older version cannot say."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from onnxgraft.ir import DType, Node, Value
+from onnxgraft.ir import DType, Node, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops import Builder
+from onnxgraft.ops.layout import fixed, pad_widths
 from onnxgraft.ops.registry import axes_in, axis_in
-from onnxgraft.opsets.steps import GRID_MODES, REDUCTIONS_BUT_SUM, SOFTMAXES, down_from, require
+from onnxgraft.opsets.adapters import GRID_MODES, REDUCTIONS_BUT_SUM, SOFTMAXES, down_from, require
 from onnxgraft.opsets.up import no_mask
 
 # Inputs that were attributes
@@ -21,10 +23,15 @@ def _to_attributes(node: Node, **values: object) -> None:
     node.attributes.update({name: value for name, value in values.items() if value is not None})
 
 
+def _constant(value: Value, name: str) -> Any:
+    require(value.numpy().size == 1, f"its {name} is not one number")
+    return value.numpy().item()
+
+
 def _number(node: Node, name: str) -> float | None:
     if (value := node.input(name)) is None:
         return None
-    number = float(value.numpy().item())
+    number = float(_constant(value, name))
     with np.errstate(over="ignore"):
         require(math.isnan(number) or float(np.float32(number)) == number, f"its {name} is no 32-bit float")
     return number
@@ -46,8 +53,7 @@ def bounds_as_attributes(op: Builder, node: Node) -> None:
 
 @down_from(10, "TopK")
 def k_as_attribute(op: Builder, node: Node) -> None:
-    (k,) = node.ints("K") or ()
-    _to_attributes(node, k=k)
+    _to_attributes(node, k=_constant(node.inputs[1], "K"))
 
 
 @down_from(11, "Clip")
@@ -69,7 +75,7 @@ def ratio_as_attribute(op: Builder, node: Node) -> None:
     training, ratio = node.input("training_mode"), node.input("ratio")
     require(training is None or not training.numpy().any(), "older versions have no training mode")
     node.attributes.pop("seed", None)
-    _to_attributes(node, ratio=float(ratio.numpy().item()) if ratio and ratio.const else None)
+    _to_attributes(node, ratio=float(_constant(ratio, "ratio")) if ratio and ratio.const else None)
 
 
 down_from(10, "Dropout")(down_from(12, "Dropout")(no_mask))
@@ -82,7 +88,7 @@ def split_as_attribute(op: Builder, node: Node) -> None:
 
 @down_from(20, "DFT")
 def axis_as_attribute(op: Builder, node: Node) -> None:
-    (axis,) = node.ints("axis") or (-2,)
+    axis = _constant(given, "axis") if (given := node.input("axis")) else -2
     node.inputs, node["axis"] = node.inputs[:2], axis
 
 
@@ -110,6 +116,7 @@ def slice_from_the_front(op: Builder, node: Node) -> None:
 def scan_from_the_front(op: Builder, node: Node) -> None:
     for name, values in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):
         if axes := node[name]:
+            require(len(axes) <= len(values), f"its {name} do not fit")
             pairs = zip(axes, values[-len(axes) :], strict=True)
             node[name] = [axis + value.rank if axis < 0 else axis for axis, value in pairs]
 
@@ -172,11 +179,9 @@ def slice_the_shape(op: Builder, node: Node) -> Value | None:
 
 @down_from(18, "Pad")
 def pad_all_axes(op: Builder, node: Node) -> None:
-    if (axes := node.ints("axes")) is not None:
-        x = node.inputs[0]
-        pads = np.zeros((2, x.rank), np.int64)
-        pads[:, axes_in(axes, x.rank)] = np.reshape(node.ints("pads") or (), (2, -1))
-        node.inputs = (x, op.constant(pads.reshape(-1)), node.input("constant_value"))
+    if node.input("axes"):
+        pads = np.array([fixed(pair) for pair in pad_widths(node)], np.int64).T
+        node.inputs = (node.inputs[0], op.constant(pads.reshape(-1)), node.input("constant_value"))
 
 
 @down_from(18, "Split")
@@ -185,7 +190,8 @@ def spell_out_sizes(op: Builder, node: Node) -> None:
     if not (count := node.attributes.pop("num_outputs", 0)):
         return
     x, axis = node.inputs[0], node["axis"]
-    size = x.shape[axis] if x.shape else None
+    require(count == len(node.outputs), "its num_outputs is not the number of its outputs")
+    size = x.shape[axis_in(axis, x.rank)] if x.shape else None
     if size is not None and dims.divide_exactly(size, count) is not None:
         return
     if isinstance(size, int):
@@ -261,7 +267,7 @@ def no_broadcasting(op: Builder, node: Node) -> None:
 
 @down_from(11, "If")
 def branches_of_one_shape(op: Builder, node: Node) -> None:
-    for a, b in zip(node["then_branch"].outputs, node["else_branch"].outputs, strict=True):
+    for a, b in zip(node["then_branch"].outputs, node["else_branch"].outputs, strict=False):
         if a.shape is not None and b.shape is not None:
             alike = a.rank == b.rank and not any(map(dims.differ, a.shape, b.shape))
             require(alike, "older versions need branches whose results have one shape")
@@ -278,7 +284,10 @@ def no_window_in_the_padding(op: Builder, node: Node) -> None:
     """With `ceil_mode`, older versions count a last window that starts beyond the data."""
     kernel, shape = node["kernel_shape"], node.inputs[0].shape
     ones, pads = (1,) * len(kernel), node["pads"] or (0,) * 2 * len(kernel)
-    for axis, (stride, dilation) in enumerate(zip(node["strides"] or ones, node["dilations"] or ones, strict=True)):
+    strides, dilations = node["strides"] or ones, node["dilations"] or ones
+    fit = len(kernel) == len(strides) == len(dilations) == len(pads) / 2 and min(strides, default=0) > 0
+    require(fit and (shape is None or len(shape) == 2 + len(kernel)), "its window does not fit the spatial axes")
+    for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         room = pads[len(kernel) + axis] - (kernel[axis] - 1) * dilation - 1
         size = shape[2 + axis] if shape else None
         overshoot = -(size + pads[axis] + room) % stride if isinstance(size, int) else stride - 1
@@ -315,12 +324,15 @@ def resize_all_axes(op: Builder, node: Node) -> None:
     if (axes := node.attributes.pop("axes", None)) is None:
         return
     require(node["coordinate_transformation_mode"] != "tf_crop_and_resize", "older versions cannot crop chosen axes")
-    x, given = node.inputs[0], node.input("sizes") or node.inputs[2]
+    x, given = node.inputs[0], node.input("sizes") or node.input("scales")
+    if given is None:
+        raise Unknown("it has neither scales nor sizes")
     others = op.Shape(x) if node.input("sizes") else np.ones(x.rank, np.float32)
     places = np.arange(x.rank)
     places[axes_in(axes, x.rank)] = x.rank + np.arange(len(axes))
     whole = op.Gather(op.Concat(others, given, axis=0), places)
     if given.const and isinstance(others, np.ndarray):
+        require(given.shape == (len(axes),), "it needs a scale for each axis")
         whole = op.constant(np.concatenate([others, given.numpy()])[places])
     node.inputs = (x, None, None, whole) if node.input("sizes") else (x, None, whole)
 
@@ -337,7 +349,7 @@ def asymmetric_only(op: Builder, node: Node) -> None:
     fits = node["coordinate_transformation_mode"] == "asymmetric" and mode != "cubic" and not node.input("sizes")
     require(fits, "older versions take scales only, and have asymmetric coordinates and no cubic mode")
     if mode == "nearest":
-        rounding = {"floor" if scale > 1 else "ceil" for scale in scales.numpy() if scale != 1}
+        rounding = {"floor" if scale > 1 else "ceil" for scale in scales.numpy().flat if scale != 1}
         require(rounding <= {node["nearest_mode"]}, "older versions choose another nearest pixel")
     node.inputs, node.attributes = (x, scales), {"mode": mode}
 
@@ -350,4 +362,4 @@ def rename_resize(op: Builder, node: Node) -> None:
 
 @down_from(9, "Upsample")
 def scales_as_attribute(op: Builder, node: Node) -> None:
-    _to_attributes(node, scales=tuple(node.inputs[1].numpy().tolist()))
+    _to_attributes(node, scales=node.inputs[1].elements())

@@ -4,15 +4,12 @@ from collections.abc import Callable, Hashable
 
 from onnx import AttributeProto
 
-from onnxgraft.ir import Function, Graph, Node, Ref, Tensor
+from onnxgraft.ir import Function, Graph, Node, Ref
+from onnxgraft.ir.attributes import comparable
 from onnxgraft.ir.calls import callee
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.ir.names import Namer
 from onnxgraft.model import Model
-
-
-def has_references(node: Node) -> bool:
-    return node.op.endswith("<@>")
 
 
 def specialize(model: Model, needs_values: Callable[[Node], bool]) -> None:
@@ -24,7 +21,7 @@ def specialize(model: Model, needs_values: Callable[[Node], bool]) -> None:
     model.functions = {key: function for key, function in originals.items() if function not in generic}
     namer = Namer({key[1] for key in originals})
     made: dict[Hashable, Function] = {}
-    pending = model._roots()
+    pending = model.roots()
     while pending:
         for call in pending.pop().walk():
             if (function := callee(call, originals)) is None or function not in generic:
@@ -33,7 +30,7 @@ def specialize(model: Model, needs_values: Callable[[Node], bool]) -> None:
             # A graph may read the caller's values, so it stays an argument.
             graphs = {name: Ref(name, AttributeProto.GRAPH) for name, v in given.items() if isinstance(v, Graph)}
             arguments = given | graphs
-            key = function, frozenset((name, v if isinstance(v, Tensor) else repr(v)) for name, v in arguments.items())
+            key = function, frozenset((name, comparable(v)) for name, v in arguments.items())
             if key not in made:
                 copy = made[key] = Cloner(arguments=arguments).graph(function)
                 copy.attributes = {name: function.attributes.get(name) for name in graphs}
@@ -47,7 +44,7 @@ def specialize(model: Model, needs_values: Callable[[Node], bool]) -> None:
 
 def _generic_functions(model: Model, needs_values: Callable[[Node], bool]) -> set[Function]:
     """Those with such a node, and those that pass their own attributes on to one."""
-    referring = [(function, n) for function in model.functions.values() for n in function.walk() if has_references(n)]
+    referring = [(function, n) for function in model.functions.values() for n in function.walk() if n.has_references]
     found = {function for function, node in referring if needs_values(node)}
     while more := {function for function, node in referring if callee(node, model.functions) in found} - found:
         found |= more

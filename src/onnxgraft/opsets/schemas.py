@@ -10,8 +10,8 @@ from onnxgraft.io.writer import write_alone
 from onnxgraft.ir import DType, Function, Node, Unknown, Value
 from onnxgraft.ir.signature import Signature
 from onnxgraft.model import Model
-from onnxgraft.ops import Inference
-from onnxgraft.opsets.steps import require
+from onnxgraft.ops.declarations import as_declared, inferring
+from onnxgraft.opsets.adapters import require
 from onnxgraft.rewrite.inline import inline_functions
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -74,10 +74,12 @@ def check_types(model: Model, op_types: set[str], target: int) -> None:
     """Refuses nodes of these operators whose types their version does not take. Those in functions vary by call."""
     flat = model.copy()
     inline_functions(flat)
-    Inference(flat.functions).run(flat.graph)
-    for node in flat.graph.walk():
-        if node.op_type in op_types and node.signature and (problem := _misfit(node, node.signature)):
-            raise refusal(node, target, problem)
+    with inferring(flat.graph, flat.functions, as_declared) as inference:
+        inference.run(flat.graph)
+        for node in flat.graph.walk():
+            signature = None if node.defect else node.signature
+            if node.op_type in op_types and signature and (problem := _misfit(node, signature)):
+                raise refusal(node, target, problem)
 
 
 def _misfit(node: Node, signature: Signature) -> str | None:
@@ -108,7 +110,7 @@ def _type_name(value: Value) -> str | None:
                 return f"optional({inner})"
         return None
 
-    return f"tensor({value.dtype})" if value.dtype else spell(value._container or TypeProto())
+    return f"tensor({value.dtype})" if value.dtype else spell(value.container or TypeProto())
 
 
 def refusal(node: Node, target: int, reason: object) -> GraftError:

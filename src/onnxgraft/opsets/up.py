@@ -1,4 +1,4 @@
-"""Steps to newer versions of operators."""
+"""Adapters to newer versions of operators."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from onnxgraft.ir import DType, Graph, Node, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops import Builder
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.opsets.steps import GRID_MODES, REDUCTIONS_BUT_SUM, SOFTMAXES, require, up_to
+from onnxgraft.opsets.adapters import GRID_MODES, REDUCTIONS_BUT_SUM, SOFTMAXES, require, up_to
 
 # Attributes that became inputs
 
@@ -127,7 +127,7 @@ def scale_per_channel(op: Builder, node: Node) -> None:
     """Scale and bias were given per group."""
     x, groups = node.inputs[0], node["num_groups"]
     group_of: Any
-    if x.shape and isinstance(channels := x.shape[1], int):
+    if x.shape and isinstance(channels := x.shape[axis_in(1, x.rank)], int):
         group_of = np.arange(channels) * groups // channels
     else:
         count = op.Gather(op.Shape(x), 1)

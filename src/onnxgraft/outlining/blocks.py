@@ -38,7 +38,7 @@ def _kind(node: Node) -> Hashable:
         (node.domain, node.op_type, node.overload, node.graph.opsets.get(node.domain)),
         tuple([None if value.omitted else is_stored(value) for value in node.inputs]),
         # What an unknown operator declares is all that is known of its results, so it must agree.
-        tuple([value.omitted or (None if node.signature else (value.dtype,)) for value in node.outputs]),
+        tuple([value.omitted or ((value.dtype,) if node.is_opaque else None) for value in node.outputs]),
         frozenset([(name, _sort(value)) for name, value in node.attributes.items()]),
     )
 

@@ -15,7 +15,7 @@ def outline_expressions(outliner: Outliner, *, as_attribute: bool) -> None:
         for graph in model.graphs()
         for nodes in _expressions(graph, model.functions)
         # A block that is one expression needs no second wrapping.
-        if len(nodes) > 1 and not (graph in ours and len(nodes) == len(graph._nodes))
+        if len(nodes) > 1 and not (graph in ours and len(nodes) == graph.node_count)
     ]
     if not as_attribute and len(found) > outliner.room:
         found = sorted(found, key=len, reverse=True)[: outliner.room]
@@ -29,7 +29,7 @@ def outline_expressions(outliner: Outliner, *, as_attribute: bool) -> None:
 def _expressions(graph: Graph, functions: Functions) -> Iterator[list[Node]]:
     """Calls stay out of expressions, where they would hide the layers."""
     expression_of: dict[Node, list[Node]] = {}
-    for node in reversed(graph._sorted()):
+    for node in reversed(graph.sorted_nodes()):
         if is_movable(node) and not callee(node, functions):
             expression_of[node] = _reading_expression(node, expression_of) or []
             expression_of[node].append(node)

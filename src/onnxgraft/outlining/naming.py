@@ -49,7 +49,7 @@ class Scopes:
     """Names a block after the scope of its nodes, or of its weights, or else after its operators."""
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
-        self._places = {node: place for graph in graphs for place, node in enumerate(graph._sorted())}
+        self._places = {node: place for graph in graphs for place, node in enumerate(graph.sorted_nodes())}
         self._nodes = _Census(_node_paths(self._places))
         self._weights = _Census(_weight_paths(self._places))
         self._members: dict[Node, list[Node]] = {}

@@ -7,6 +7,7 @@ from onnx import AttributeProto
 
 from onnxgraft.io.writer import write_alone
 from onnxgraft.ir import Dim, Function, Graph, Node, Ref, Tensor, Value
+from onnxgraft.ir.attributes import comparable
 from onnxgraft.ir.calls import EXPRESSION_DOMAIN, OUR_DOMAIN, OUR_VERSION
 from onnxgraft.ir.dim import symbol
 from onnxgraft.ir.names import Namer
@@ -40,7 +41,7 @@ def is_movable(node: Node) -> bool:
 def _is_weight(attribute: object) -> bool:
     match attribute:
         case Tensor():
-            return attribute._span is not None or attribute.size > _SMALL_ELEMENTS
+            return attribute.is_on_disk or attribute.size > _SMALL_ELEMENTS
         case (Tensor(), *_) | AttributeProto():
             return True
     return False
@@ -52,7 +53,7 @@ class Outliner:
     def __init__(self, model: Model, either: Either = lambda _: symbol()) -> None:
         self.model, self._either = model, either
         self._namer = Namer({function.name for function in model.functions.values()})
-        self._places = {node: place for graph in model.graphs() for place, node in enumerate(graph._sorted())}
+        self._places = {node: place for graph in model.graphs() for place, node in enumerate(graph.sorted_nodes())}
 
     @property
     def room(self) -> int:
@@ -96,12 +97,12 @@ class Outliner:
     def finish(self) -> None:
         """Puts each new node where the last of its nodes was."""
         for graph in self.model.graphs():
-            graph._nodes = dict.fromkeys(sorted(graph._nodes, key=self._places.__getitem__))
+            graph.reorder(self._places.__getitem__)
 
     def _replace(self, nodes: list[Node], new: Node, version: int) -> Node:
         graph = _graph_of(nodes[0])
         for node in nodes:
-            graph._unlink(node)
+            graph.unlink(node)
         self._places[new] = max(map(self._places.__getitem__, nodes))
         for opsets in (graph.opsets, self.model.opsets):
             opsets.setdefault(new.domain, version)
@@ -128,16 +129,14 @@ class Outliner:
         body.inputs = [inner[values] for values in inputs]
         for nodes in columns:
             first = nodes[0]
-            copy = Node(
-                first.op_type,
+            copy = first.variant(
                 map(inner.get, _across(node.inputs for node in nodes)),
                 attributes(nodes),
-                outputs=[inner[values] for values in _across(node.outputs for node in nodes)],
-                name=first.name.removeprefix(scope),
-                domain=first.domain,
-                overload=first.overload,
+                [inner[values] for values in _across(node.outputs for node in nodes)],
             )
-            copy._source = first._source if len(set(map(_notes, nodes))) == 1 else None
+            copy.name = first.name.removeprefix(scope)
+            if len({node.notes for node in nodes}) > 1:
+                copy.take_notes(None)
             self._places[body.add(copy)] = self._places[first]
         body.outputs = [inner[values] for values in outputs]
         return inputs, outputs
@@ -154,8 +153,7 @@ class _Parameters:
         attributes = dict(nodes[0].attributes)
         for name, first in attributes.items():
             values = [node.attributes[name] for node in nodes]
-            # As text, so that -0.0 is not 0.0 and NaN is NaN.
-            if isinstance(first, Ref) or len({v if isinstance(v, Tensor) else repr(v) for v in values}) > 1:
+            if isinstance(first, Ref) or len(set(map(comparable, values))) > 1:
                 kind = next(proto.type for proto in write_alone(nodes[0]).attribute if proto.name == name)
                 reference = attributes[name] = Ref(self._namer.fresh(name), kind)
                 self._function.attributes[reference.name] = None
@@ -181,20 +179,15 @@ def _across(rows: Iterable[Values]) -> list[Values]:
 
 
 def _escapes(value: Value, inside: set[Node]) -> bool:
-    return value.is_output or not inside.issuperset(value._uses)
-
-
-def _notes(node: Node) -> tuple[str, ...]:
-    source = node._source
-    return (source.doc_string, *(entry.value for entry in source.metadata_props)) if source else ("",)
+    return not value.is_read_only_by(inside)
 
 
 def _result_like(values: Values, scope: str, either: Either) -> Value:
     """A value inside a block, with as much of a type as the instances agree on."""
     first = values[0]
-    common = Value._omitted() if first.omitted else Value(first.name.removeprefix(scope))
+    common = Value.left_out() if first.omitted else Value(first.name.removeprefix(scope))
     if len(values) == 1:
-        common._declared = first._declared
+        common.declare_like(first)
     elif first.const:
         return common
     agree_on_type(common, values, either)
@@ -204,8 +197,8 @@ def _result_like(values: Values, scope: str, either: Either) -> Value:
 def agree_on_type(common: Value, values: Sequence[Value], either: Either) -> None:
     """Gives `common` the element type, rank and sizes that all of `values` have."""
     first = values[0]
-    if all((value.dtype, value._container) == (first.dtype, first._container) for value in values):
-        common.dtype, common._container = first.dtype, first._container
+    if all((value.dtype, value.container) == (first.dtype, first.container) for value in values):
+        common.declare(first.known.with_shape(common.shape))
     shapes = [value.shape for value in values if value.shape is not None]
     if len(shapes) == len(values) and len(set(map(len, shapes))) == 1:
         common.shape = tuple(sizes[0] if len(set(sizes)) == 1 else either(sizes) for sizes in zip(*shapes, strict=True))

@@ -57,8 +57,8 @@ def find_repeats(graphs: Iterable[Graph], kind_of: Callable[[Node], Hashable]) -
 
 def _pieces(graph: Graph, kind_of: Callable[[Node], Hashable]) -> Iterable[_Piece]:
     pieces: dict[Node | None, _Piece] = {}
-    ports = {value: port for node in graph._nodes for port, value in enumerate(node.outputs)}
-    for node in graph._sorted():
+    ports = {value: port for node in graph.nodes for port, value in enumerate(node.outputs)}
+    for node in graph.sorted_nodes():
         piece = _Piece(node, kind_of(node), len(pieces))
         for index, value in enumerate(node.reads):
             if feeder := pieces.get(value.producer):

@@ -1,6 +1,6 @@
-"""The driver that applies rules, folds constants, shares equal nodes and drops dead ones."""
+"""The driver that applies rules, folds constants, and removes common subexpressions and dead code."""
 
-from onnxgraft.rewrite.context import RuleBuilder
-from onnxgraft.rewrite.rule import Rule, rule
+from onnxgraft.rewrite.rule import Kind, Rule, fusion, rule, simplification
+from onnxgraft.rewrite.rule_builder import RuleBuilder
 
-__all__ = ["Rule", "RuleBuilder", "rule"]
+__all__ = ["Kind", "Rule", "RuleBuilder", "fusion", "rule", "simplification"]

@@ -2,49 +2,45 @@
 
 from collections.abc import Callable
 
-from onnxgraft.ir import DType, Tensor
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
 from onnxgraft.rewrite.cost import Allowance
 from onnxgraft.rewrite.dead import prune_model
-from onnxgraft.rewrite.driver import Driver, Plan
+from onnxgraft.rewrite.driver import rewrite
+from onnxgraft.rewrite.plan import Plan
+from onnxgraft.rewrite.record import Record
 
 _LEAST_GROWTH = 4096
-_LEAST_STEP = 1 << 16
+_LEAST_ALLOWANCE = 1 << 16
 _BYTES_PER_TENSOR = 24
 
 
-def _stored_bytes(tensor: Tensor) -> int:
-    if tensor._source is not None and tensor._span is None and tensor.dtype in (DType.INT64, DType.INT32):
-        return min(tensor.nbytes, tensor._source.ByteSize())  # small numbers take one byte
-    return tensor.nbytes
-
-
 def _weigh(model: Model) -> int:
-    return sum(_stored_bytes(tensor) + _BYTES_PER_TENSOR for tensor in model._tensors())
+    return sum(tensor.file_bytes + _BYTES_PER_TENSOR for tensor in model.tensors())
 
 
-def rewrite_within_budget(prepare: Callable[[], Model], plan: Plan) -> Model:
+def rewrite_within_budget(prepare: Callable[[], Model], plan: Plan, record: Record | None = None) -> Model:
     """Rewrites a model from `prepare`, which must give a new copy on each call.
 
-    Steps that add bytes are taken all or not at all: spending a budget bit by bit would
-    leave some for a second run to take.
+    If the steps that add bytes pass the limit together, the job starts again without any of them. Taking them
+    until the limit is reached would not do: optimising the result again would then take some more.
+    The record runs on through both attempts.
     """
-    model = prepare()
+    model, record = prepare(), record or Record()
     before = _weigh(model)
     limit = max(before // 100, _LEAST_GROWTH)
-    allowance = Allowance(max(1 << limit.bit_length() >> 3, _LEAST_STEP))
-    _rewrite(model, plan, allowance)
-    if allowance.drawn_on and _weigh(model) > before + limit:
+    allowance = Allowance(max(1 << limit.bit_length() >> 3, _LEAST_ALLOWANCE))
+    _rewrite(model, plan, allowance, record)
+    if allowance.drawn_on and not record.is_full and _weigh(model) > before + limit:
         model = prepare()
-        _rewrite(model, plan, Allowance(0))
+        _rewrite(model, plan, Allowance(0), record)
     return model
 
 
-def _rewrite(model: Model, plan: Plan, allowance: Allowance) -> None:
-    model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs
+def _rewrite(model: Model, plan: Plan, allowance: Allowance, record: Record) -> None:
+    model.ir_version = max(model.ir_version, 4)  # older versions list every weight as an input
     prune_model(model)
     check_inlined_size(model.graph, model.functions)
-    for root in reversed(model._roots()):
-        Driver(root, model.functions, plan, allowance).run()
+    for root in reversed(model.roots()):
+        rewrite(root, model.functions, plan, allowance, record)
     prune_model(model)

@@ -1,7 +1,5 @@
 """Keeping one copy of each constant."""
 
-from collections.abc import Collection, Iterable
-
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import Graph, Node, Tensor, Value
 
@@ -10,16 +8,8 @@ def lift(node: Node) -> None:
     """Turns a Constant node into an initializer."""
     graph = node.graph
     assert graph
-    graph._unlink(node)
-    graph._adopt(node.output)
-
-
-def inherit_names(new: Iterable[Value], gone: Collection[Value]) -> None:
-    """A changed weight keeps its name, where its type and shape leave no doubt which it was."""
-    for value in new:
-        alike = [old for old in gone if (old.dtype, old.shape) == (value.dtype, value.shape)]
-        if len(alike) == 1 and not value.name:
-            value.name = alike[0].name
+    graph.unlink(node)
+    graph.adopt(node.output)
 
 
 class ConstantPool:
@@ -31,33 +21,33 @@ class ConstantPool:
         self._values: dict[Tensor, Value] = {}
         self._spill = Spill()
 
-    def admit(self, value: Value) -> Value:
-        """Takes in a computed constant. Returns what stands for it."""
+    def store(self, value: Value) -> None:
+        """Takes in a computed constant, whose data may then go to disk."""
         assert value.const
         value.const = self._spill.store(value.const)
-        return self.share(value)
 
     def visible_twin(self, value: Value) -> Value | None:
         """An equal constant that can be read where `value` is."""
         known = self._values.get(value.const) if value.const else None
         return known if known and known.graph and not known.is_output and _encloses(known.graph, value.graph) else None
 
-    def share(self, value: Value) -> Value:
-        """Replaces an initializer by an equal one, if there is one. Outputs stay apart: they need names."""
-        graph = value.graph
-        if not self._share or value.const is None or value.is_output or graph is None:
-            return value
+    def twin_of(self, value: Value) -> Value | None:
+        """An earlier initializer that equals this one. Outputs stay apart: they need names."""
+        if not self._share or value.const is None or value.is_output or value.graph is None:
+            return None
         first = self._values.setdefault(value.const, value)
-        if first is value:
-            return value
-        if first.graph is None or first.is_output:
-            self._values[value.const] = value
-            return value
-        if not _encloses(first.graph, graph):
-            self._root._adopt(first)
-        value.replace_with(first)
-        graph.remove(value)
-        return first
+        if first is not value and (first.graph is None or first.is_output):
+            first = self._values[value.const] = value
+        return None if first is value else first
+
+    def merge(self, value: Value, twin: Value) -> None:
+        """Replaces an initializer by its twin, which moves to the root if it could not be read here."""
+        assert value.graph
+        assert twin.graph
+        if not _encloses(twin.graph, value.graph):
+            self._root.adopt(twin)
+        value.replace_with(twin)
+        value.graph.remove(value)
 
     def forget_removed(self) -> None:
         self._values = {tensor: value for tensor, value in self._values.items() if value.graph}

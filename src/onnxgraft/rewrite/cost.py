@@ -9,7 +9,7 @@ from onnxgraft.ir import Node, Value
 FREE_BYTES = 64
 # A weight this large is not stored again in another form while the original is needed.
 _TIED_BYTES = 4096
-# No rewrite builds this many nodes. Counting on would make long chains take quadratic time.
+# Counting stops here, or long chains would take quadratic time. No rewrite builds this many nodes.
 _MOST_COUNTED = 64
 
 
@@ -21,16 +21,14 @@ class Freed(NamedTuple):
 
 
 def freed_by(replaced: Iterable[Value], kept: Iterable[Value] = ()) -> Freed:
-    """What goes once the `replaced` values have no readers, if the `kept` ones get some."""
+    """What becomes dead code when the `replaced` values lose their readers, while the `kept` ones stay in use."""
     gone, needed = set(replaced), set(kept)
     freed = Freed(set(), set(), set())
 
     def is_free(value: Value) -> bool:
         if value in needed:
             return False
-        return value in gone or (
-            not value._exports and len(value._uses) <= len(freed.nodes) and freed.nodes.issuperset(value._uses)
-        )
+        return value in gone or value.is_read_only_by(freed.nodes)
 
     pending = list(gone)
     while pending and len(freed.nodes) < _MOST_COUNTED:
@@ -50,23 +48,23 @@ def bytes_of(values: Iterable[Value]) -> int:
 
 
 def identities_needed(replacements: Mapping[Value, Value]) -> int:
-    """Outputs need values of their own."""
-    outputs = [(old, new) for old, new in replacements.items() if old._exports]
-    return len(outputs) - len({new for old, new in outputs if old.graph and old.graph._can_rename(new)})
+    """How many Identity nodes it takes to give each replaced output a value of its own to bear its name."""
+    outputs = [(old, new) for old, new in replacements.items() if old.is_output]
+    return len(outputs) - len({new for old, new in outputs if old.graph and old.graph.can_rename(new)})
 
 
 class Allowance:
-    """How many bytes one step may add."""
+    """How many bytes one step may add. `drawn_on` says whether any step has added some."""
 
-    def __init__(self, step: int) -> None:
-        self.step = step
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
         self.drawn_on = False
 
     def covers(self, added: int, freed: Freed) -> bool:
         growth = added - bytes_of(freed.constants)
         if growth <= FREE_BYTES:
             return True
-        if growth > self.step or min(growth, bytes_of(freed.shared)) > _TIED_BYTES:
+        if growth > self._most_bytes or min(growth, bytes_of(freed.shared)) > _TIED_BYTES:
             return False
         self.drawn_on = True
         return True

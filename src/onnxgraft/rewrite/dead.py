@@ -2,16 +2,9 @@
 
 from collections.abc import Container, Iterable
 
-from onnxgraft.ir import Graph, Node, Value
+from onnxgraft.ir import Graph, Value
 from onnxgraft.ir.calls import reached
 from onnxgraft.model import Model
-
-
-def is_dead(node: Node) -> bool:
-    for value in node.outputs:  # noqa: SIM110 (three times as fast as `all`)
-        if value._uses or value._exports:
-            return False
-    return True
 
 
 def release(values: Iterable[Value], keep: Container[Value] = ()) -> None:
@@ -20,26 +13,26 @@ def release(values: Iterable[Value], keep: Container[Value] = ()) -> None:
     while pending:
         value = pending.pop()
         graph, node = value.graph, value.producer
-        if graph is None or value._uses or value._exports or value in keep:
+        if graph is None or value.is_used or value in keep:
             continue
         if node is None:
-            if value in graph._initializers and (value.const or value not in graph.inputs):
+            if graph.has_initializer(value) and (value.const or value not in graph.inputs):
                 graph.remove(value)
-        elif node.graph and is_dead(node) and not (keep and any(output in keep for output in node.outputs)):
+        elif node.graph and node.is_dead and not (keep and any(output in keep for output in node.outputs)):
             pending += node.reads
-            graph._unlink(node)
+            graph.unlink(node)
 
 
 def remove_dead(root: Graph) -> None:
     for graph in list(root.graphs()):
-        for node in [node for node in graph._nodes if not node.outputs]:
+        for node in [node for node in graph.nodes if not node.outputs]:
             reads = node.reads
-            graph._unlink(node)
+            graph.unlink(node)
             release(reads)
-        release([*graph._initializers, *(node.output for node in graph._nodes if is_dead(node))])
+        release([*graph.initializers, *(node.output for node in graph.nodes if node.is_dead)])
 
 
 def prune_model(model: Model) -> None:
-    for root in model._roots():
+    for root in model.roots():
         remove_dead(root)
     model.functions = reached(model.graph, model.functions)

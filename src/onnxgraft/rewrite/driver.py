@@ -1,80 +1,78 @@
 """The driver. It alone edits edges.
 
 A sweep visits the nodes in order. Each is inferred, then folded, shared or rewritten; what a
-rewrite adds is visited next. Sweeps repeat until one changes nothing, so a second run is idle.
+rewrite adds is visited next. Sweeps repeat until one changes nothing, so optimising again changes nothing.
 """
 
-import dataclasses
+import functools
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from onnxgraft.errors import GraftError
-from onnxgraft.ir import Graph, Node, Unknown, Value
+from onnxgraft.errors import GraftError, GraftWarning, blame
+from onnxgraft.ir import Graph, Impossible, Node, Unknown, Value
 from onnxgraft.ir.calls import Functions
-from onnxgraft.ops import Inference
+from onnxgraft.ops import Inference, control
+from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
-from onnxgraft.ops.registry import MALFORMED
 from onnxgraft.rewrite import cost
-from onnxgraft.rewrite.constants import ConstantPool, inherit_names, lift
-from onnxgraft.rewrite.context import RuleBuilder
-from onnxgraft.rewrite.dead import is_dead, release
+from onnxgraft.rewrite.constants import ConstantPool, lift
+from onnxgraft.rewrite.dead import release
 from onnxgraft.rewrite.folding import fold
+from onnxgraft.rewrite.heritage import name_new_nodes, name_new_weights
 from onnxgraft.rewrite.inline import inline_branch
-from onnxgraft.rewrite.rule import Replacement, Rule
+from onnxgraft.rewrite.plan import FOLD_CONSTANTS, SHARE_NODES, SHARE_WEIGHTS, Plan, Proposal
+from onnxgraft.rewrite.progress import Progress
+from onnxgraft.rewrite.record import Record
+from onnxgraft.rewrite.rule import Kind, Replacement, Rule
+from onnxgraft.rewrite.rule_builder import RuleBuilder
 from onnxgraft.rewrite.sharing import Available
 
 _MAX_REWRITES_PER_NODE = 100
-_OLDEST_OPSET = 7
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """What the driver does, besides removing dead nodes."""
-
-    rules: tuple[Rule, ...] = ()
-    fold_constants: bool = True
-    share_nodes: bool = True
-    share_weights: bool = True
-    trust_dim_names: bool = False
+@np.errstate(all="ignore")  # rules check their results for NaN and infinity
+def rewrite(root: Graph, functions: Functions, plan: Plan, allowance: cost.Allowance, record: Record) -> None:
+    """Rewrites one main graph or function."""
+    policy = functools.partial(needed, sharpen=plan.sharpen_outputs)
+    with inferring(root, functions, policy, trust_dim_names=plan.trust_dim_names) as inference:
+        _Driver(root, inference, plan, allowance, record).run()
 
 
-class Driver:
-    """Rewrites one main graph or function. Its values keep what was inferred of them."""
-
-    def __init__(self, root: Graph, functions: Functions, plan: Plan, allowance: cost.Allowance) -> None:
-        self._root, self._plan, self._allowance = root, plan, allowance
-        self._inference = Inference(functions, trust_dim_names=plan.trust_dim_names)
+class _Driver:
+    def __init__(
+        self, root: Graph, inference: Inference, plan: Plan, allowance: cost.Allowance, record: Record
+    ) -> None:
+        self._root, self._inference, self._plan = root, inference, plan
+        self._allowance, self._record = allowance, record
         self._pool = ConstantPool(root, share=plan.share_weights)
-        self._rules: dict[str, list[Rule]] = {}
-        for rule in plan.rules:
-            for op in rule.ops if root.opsets.get("", 0) >= _OLDEST_OPSET or not rule.is_ours else ():
-                self._rules.setdefault(op, []).append(rule)
+        self._rules = plan.rules_by_operator(root.opsets.get("", 0))
+        self._progress = Progress()
         self._changed = False
-        self._rewrites_left = _MAX_REWRITES_PER_NODE * (10 + sum(len(g._nodes) for g in root.graphs()))
+        self._rewrites_left = _MAX_REWRITES_PER_NODE * (10 + sum(graph.node_count for graph in root.graphs()))
 
-    @np.errstate(all="ignore")  # rules check their results for NaN and infinity
     def run(self) -> None:
-        self._inference.begin(self._root)
         facts, learning_passes = self._inference.facts, MAX_LEARNING_PASSES
         while True:
-            self._changed, lessons = False, facts.lessons
+            self._changed, self._progress, learnt = False, Progress(), facts.learnt
             self._inference.seed(self._root)
             self._sweep(self._root, Available())
             self._pool.forget_removed()
             if not self._changed:
                 learning_passes -= 1
-                if lessons == facts.lessons or not learning_passes:
+                if learnt == facts.learnt or not learning_passes:
                     return
 
     def _sweep(self, graph: Graph, available: Available) -> None:
         graph.sort()
         if self._plan.fold_constants or self._plan.share_weights:
-            for node in [node for node in graph._nodes if node.op == "Constant" and node.output.const]:
-                lift(node)
+            for node in graph.nodes:
+                if node.op == "Constant" and not node.is_opaque and node.output.const:
+                    lift(node)
         for value in graph.initializers:
             self._inference.initializer(value)
-            self._changed |= self._pool.share(value) is not value
+            self._share_weight(value)
         for value in graph.inputs:
             available.remember(value)
         op, pending = RuleBuilder(graph, self._inference, available, self._pool), graph.nodes[::-1]
@@ -85,43 +83,65 @@ class Driver:
 
     def _visit(self, node: Node, op: RuleBuilder, available: Available) -> list[Node]:
         """Returns the nodes that took its place."""
-        if is_dead(node):
+        if node.is_dead:
             release(node.outputs)
             self._changed = True
             return []
         if node.subgraphs and (branch := self._visit_subgraphs(node, available)):
-            self._changed = True
+            self._take_step(FOLD_CONSTANTS, node, dict(zip(node.outputs, branch.outputs, strict=True)))
             return inline_branch(node, branch)
         self._inference.node(node)
-        known = node.signature is not None
-        if known and self._plan.fold_constants and self._fold(node, op.graph):
+        if self._record.is_full:
             return []
-        if known and self._plan.share_nodes and self._share(node, available):
-            return []
-        if node.op in self._rules and (added := self._apply_rules(node, op, known=known)) is not None:
-            return added
+        is_ordinary = not node.is_hidden and node.signature is not None
+        if is_ordinary:
+            if self._plan.fold_constants and self._fold(node, op.graph):
+                return []
+            if self._plan.share_nodes and self._share(node, available):
+                return []
+        if rules := self._rules.get(node.op):
+            tried = rules if is_ordinary else [rule for rule in rules if self._plan.tries_on_opaque(rule, node)]
+            if (added := self._apply(tried, node, op)) is not None:
+                return added
         for value in node.outputs:
             available.remember(value)
         return []
 
+    def _take_step(self, name: str, subject: Node | Value, replacements: Mapping[Value, Value]) -> None:
+        """Every change passes here, just before it is made."""
+        self._record.note(name, subject, replacements)
+        self._changed = True
+
     def _visit_subgraphs(self, node: Node, available: Available) -> Graph | None:
         """Returns the branch of an If that every successful run takes, if there is one."""
-        branches = _branches(node) if self._plan.fold_constants else []
-        if branches and (condition := node.inputs[0].const) and condition.size == 1:
+        decides = self._plan.fold_constants and node.op == "If" and control.is_well_formed(node)
+        branches: list[Graph] = [node["then_branch"], node["else_branch"]] if decides else []
+        if branches and (condition := node.inputs[0].const) and condition.size == 1 and not self._record.is_full:
             return branches[not condition.numpy().item()]
         self._inference.enter(node)
-        self._inference.failing.difference_update(node.subgraphs)
         for subgraph in node.subgraphs:
-            # An unknown operator's subgraph may not see the outer graph.
-            self._sweep(subgraph, Available(available if node.signature else None))
-        # A branch that cannot run must go: once folding shows the fault, runtimes refuse to load the model.
+            with self._inference.inside(subgraph):
+                # An unknown operator's subgraph may not see the outer graph.
+                self._sweep(subgraph, Available() if node.is_opaque else available.nested())
+        # A branch that always fails must go. Folding has made its fault visible, so runtimes would refuse the model.
         viable = [branch for branch in branches if branch not in self._inference.failing]
-        return viable[0] if len(viable) == 1 else None
+        return viable[0] if len(viable) == 1 and not self._record.is_full else None
+
+    def _share_weight(self, value: Value) -> None:
+        if not self._record.is_full and (twin := self._pool.twin_of(value)):
+            self._take_step(SHARE_WEIGHTS, value, {value: twin})
+            self._pool.merge(value, twin)
+
+    def _admit(self, constants: Iterable[Value]) -> None:
+        for value in constants:
+            if value.graph:
+                self._pool.store(value)
+                self._share_weight(value)
 
     def _share(self, node: Node, available: Available) -> bool:
         twins: Sequence[Value] = ()
         value = node.output
-        if value._sizes is not None and len(node.outputs) == 1 and not value._exports:
+        if value.contents is not None and len(node.outputs) == 1 and not value.is_output:
             equal = available.with_contents(value.dtype, value.shape, value.elements())
             twins = [equal] if equal else ()
         if not twins and (twin := available.twin_of(node)):
@@ -129,107 +149,100 @@ class Driver:
         if not twins:
             return False
         replacements = _as_mapping(node, twins)
-        return cost.identities_needed(replacements) <= 1 and self._replace(replacements)
+        if not _changes_something(replacements) or cost.identities_needed(replacements) > 1:
+            return False
+        self._replace(SHARE_NODES, node, replacements)
+        return True
 
     def _fold(self, node: Node, graph: Graph) -> bool:
         folded = fold(node, self._allowance)
         if not folded:
             return False
         constants = {old: graph.add_constant(data, old.name) for old, data in folded.items() if old.is_used}
-        self._replace(constants)
         for value in constants.values():
-            self._pool.admit(value)
+            self._inference.initializer(value)
+        self._replace(FOLD_CONSTANTS, node, constants)
+        self._admit(constants.values())
         return True
 
-    def _apply_rules(self, node: Node, op: RuleBuilder, *, known: bool) -> list[Node] | None:
-        for rule in self._rules[node.op]:
-            proposal = None
+    def _apply(self, rules: list[Rule], node: Node, op: RuleBuilder) -> list[Node] | None:
+        for rule in rules:
             try:
-                if known or not rule.is_ours:
-                    proposal = rule.rewrite(op, node)
-            except MALFORMED as error:
-                if not (rule.is_ours or isinstance(error, Unknown)):
-                    raise
-            if proposal is not None or op._nodes or op._constants:
-                added = self._accept(rule, node, proposal, op)
+                replacement = rule.rewrite(op, node)
+                replacements = None if replacement is None else _as_mapping(node, replacement)
+            except (Unknown, Impossible):
+                replacements = None
+            except Exception as error:
+                blame(error, "rule", rule.name, node)
+                raise
+            if replacements or op.added_nodes or op.added_constants:
+                added = self._consider(rule, node, replacements or {}, op)
                 if added is not None:
                     return added
         return None
 
-    def _accept(self, rule: Rule, node: Node, proposal: Replacement, op: RuleBuilder) -> list[Node] | None:
-        """Returns the new nodes, or None if the proposal is no improvement. `op` is left empty."""
-        replacements = _as_mapping(node, proposal)
-        built = [*(value for added in op._nodes for value in added.outputs), *op._constants]
+    def _consider(self, rule: Rule, node: Node, replacements: dict[Value, Value], op: RuleBuilder) -> list[Node] | None:
+        """Returns the new nodes, or None if the plan refuses them. `op` is left empty."""
+        nodes, constants = op.hand_over()
+        built = [*(value for added in nodes for value in added.outputs), *constants]
         release(built, keep=set(replacements.values()))
-        accepted = replacements and not (rule.is_ours and self._is_worse(replacements, op))
-        if accepted and op._constants:
-            inherit_names(op._constants, cost.freed_by(replacements, replacements.values()).constants)
-        accepted = accepted and self._replace(replacements)
-        release(built)
-        nodes, constants = op._nodes, op._constants
-        op._reset()
-        if not accepted:
+        proposal = Proposal(replacements, [n for n in nodes if n.graph], [value for value in constants if value.graph])
+        if not (
+            _changes_something(replacements) and self._plan.accepts(rule, proposal, self._allowance, self._progress)
+        ):
+            release(built)
             return None
+        if proposal.constants:
+            name_new_weights(proposal.constants, cost.freed_by(replacements, replacements.values()).constants)
+        name_new_nodes(node, proposal.nodes, replacements)
+        self._replace(rule.name, node, replacements)
+        self._admit(proposal.constants)
         self._rewrites_left -= 1
         if self._rewrites_left < 0:
-            raise GraftError(f"the rule {rule.name!r} never stops: it, or another, undoes its own work at {node}")
-        for old, new in replacements.items():
-            if not new.name and new.producer:
-                new.name = old.name
-                new.producer.name = new.producer.name or (old.producer.name if old.producer else "")
-        for value in constants:
-            self._pool.admit(value)
-        return nodes
+            self._end_circle(node)
+        return proposal.nodes
 
-    def _is_worse(self, replacements: Mapping[Value, Value], op: RuleBuilder) -> bool:
-        """More nodes, more bytes than allowed, or built on what it is to replace."""
-        if any(value in replacements for node in op._nodes for value in node.inputs):
-            return True
-        nodes = sum(node.graph is not None for node in op._nodes) + cost.identities_needed(replacements)
-        added = cost.bytes_of(value for value in op._constants if value.graph)
-        if nodes == 0 and added <= cost.FREE_BYTES:
-            return False
-        freed = cost.freed_by(replacements, replacements.values())
-        return nodes > len(freed.nodes) or not self._allowance.covers(added, freed)
+    def _end_circle(self, node: Node) -> None:
+        """A circle with a user's rule in it is theirs to mend. One of ours alone only ends the rewriting."""
+        names = list(dict.fromkeys(self._record.recent))
+        custom = [rule.name for rule in self._plan.rules if rule.kind is Kind.CUSTOM and rule.name in names]
+        if custom:
+            opponents = " and ".join(repr(name) for name in names if name != custom[0])
+            cause = f"its work is undone by {opponents}" if opponents else "it undoes its own work"
+            raise GraftError(f"the rule {custom[0]!r} never stops: {cause}, at {node}")
+        self._rules = {}
+        message = f"the rules {', '.join(names)} go round at {node}; the model is right, but not fully optimised"
+        warnings.warn(message, GraftWarning, stacklevel=1)
 
-    def _replace(self, replacements: Mapping[Value, Value]) -> bool:
-        changed = False
+    def _replace(self, name: str, node: Node, replacements: Mapping[Value, Value]) -> None:
+        self._take_step(name, node, replacements)
         for old, new in replacements.items():
             if _is_needed_identity(old, new):
-                changed |= bool(old._uses)
                 for reader in old.readers:
-                    reader._swap_input(old, new)
+                    reader.replace_input(old, new)
             else:
                 old.replace_with(new)
-                changed = True
         release(replacements)
-        self._changed |= changed
-        return changed
 
 
 def _is_needed_identity(old: Value, new: Value) -> bool:
     """Whether `old` is an output that only gives `new` a second name."""
-    if not old._exports or old.op != "Identity" or old.operands[0] is not new:
+    if not old.is_output or old.op != "Identity" or old.operands[0] is not new:
         return False
-    return old.graph is not None and not old.graph._can_rename(new)
+    return old.graph is not None and not old.graph.can_rename(new)
 
 
-def _branches(node: Node) -> list[Graph]:
-    """Those of a well-formed If: then, else."""
-    branches = [node["then_branch"], node["else_branch"]] if node.op == "If" and node.signature else []
-    fit = (isinstance(b, Graph) and len(b.outputs) == len(node.outputs) and not b.inputs for b in branches)
-    return branches if all(fit) else []
+def _changes_something(replacements: Mapping[Value, Value]) -> bool:
+    return any(old.reader_count or not _is_needed_identity(old, new) for old, new in replacements.items())
 
 
-def _as_mapping(node: Node, proposal: Replacement) -> dict[Value, Value]:
+def _as_mapping(node: Node, replacement: Replacement) -> dict[Value, Value]:
     pairs: Iterable[tuple[Value, Value]]
-    match proposal:
-        case None:
-            return {}
+    match replacement:
         case Value():
-            pairs = [(node.output, proposal)]
+            pairs = [(node.output, replacement)]
         case Mapping():
-            pairs = proposal.items()
+            pairs = replacement.items()
         case _:
-            pairs = zip(node.outputs, proposal, strict=True)
+            pairs = zip(node.outputs, replacement or (), strict=True)
     return {old: new for old, new in pairs if old.is_used and old is not new}

@@ -3,23 +3,23 @@
 import math
 
 from onnxgraft.io import views
-from onnxgraft.ir import DType, Node, Tensor, Value
-from onnxgraft.ops.contents import MAX_ELEMENTS
+from onnxgraft.ir import Node, Tensor, Value
+from onnxgraft.ops.effects import is_random
 from onnxgraft.ops.evaluation import evaluate, expected_bytes
-from onnxgraft.ops.generators import is_random
 from onnxgraft.ops.interpreter import interpret
 from onnxgraft.ops.layout import RESHAPES, fixed_shape
+from onnxgraft.ops.runtime_support.fusions import widens_weights
 from onnxgraft.rewrite.cost import Allowance, freed_by
 
 
 def fold(node: Node, allowance: Allowance) -> dict[Value, Tensor] | None:
     """The data of each used output, if all of it is known and worth storing."""
-    if node.output._sizes is not None and (known := _known_contents(node)):
+    if node.output.contents is not None and (known := _known_contents(node)):
         return known
     for value in node.reads:
         if value.const is None and not value.omitted:
             return None
-    if is_random(node) or _dequantizes(node):
+    if is_random(node) or widens_weights(node):
         return None
     used = [value for value in node.outputs if value.is_used]
     freed, expected = freed_by(used), 0 if node.subgraphs else expected_bytes(node)
@@ -50,15 +50,8 @@ def _known_contents(node: Node) -> dict[Value, Tensor] | None:
     """Sizes can be constant although the tensors that have them are not."""
     known = {}
     for value in node.outputs:
-        sizes = value._sizes
-        if sizes is None or value.dtype is None or not all(isinstance(size, int) for size in sizes.flat):
+        contents = value.contents
+        if contents is None or value.dtype is None or not all(isinstance(item, int) for item in contents.flat):
             return None
-        known[value] = Tensor(sizes.astype(value.dtype.numpy))
+        known[value] = Tensor(contents.astype(value.dtype.numpy))
     return known
-
-
-def _dequantizes(node: Node) -> bool:
-    if node.op in ("Cast", "CastLike") and (data := node.inputs[0].const) and node.output.dtype:
-        narrow = data.dtype.bits <= 8 and data.dtype != DType.BOOL
-        return narrow and node.output.dtype.bits > 8 and data.size > MAX_ELEMENTS
-    return node.op.startswith("Dequantize")

@@ -26,21 +26,18 @@ def take_place(node: Node, results: Sequence[Value]) -> None:
     assert node.graph
     for old, new in zip(node.outputs, results, strict=False):
         if not old.omitted and new.producer and not new.is_output and new.graph is node.graph:
-            new.name, new._declared = old.name, old._declared or new._declared
+            new.name = old.name
+            if old.is_declared:
+                new.declare_like(old)
         old.replace_with(new)
-    node.graph._unlink(node)
+    node.graph.unlink(node)
 
 
 def inline_branch(node: Node, branch: Graph) -> list[Node]:
     """Replaces an If by one of its branches. Returns the nodes that moved, in order."""
     assert node.graph
-    reads, results, nodes = node.reads, branch.outputs, list(branch._sorted())
-    branch._export((), ())
-    branch._nodes = {}
-    for value in branch.initializers:
-        node.graph._adopt(value)
-    for moved in nodes:
-        node.graph.add(moved)
+    reads, results = node.reads, branch.outputs
+    nodes = node.graph.absorb(branch)
     take_place(node, results)
     release(reads)
     return nodes
@@ -93,7 +90,7 @@ class _Order:
     """New nodes are added at the end of a graph. This moves them to the place of the node that they replace."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
-        self._places: dict[Node, tuple[int, ...]] = {n: (i,) for g in graphs for i, n in enumerate(g._nodes)}
+        self._places: dict[Node, tuple[int, ...]] = {n: (i,) for g in graphs for i, n in enumerate(g.nodes)}
         self._changed: set[Graph] = set()
 
     def replace(self, old: Node, new: list[Node]) -> None:
@@ -103,7 +100,7 @@ class _Order:
 
     def restore(self) -> None:
         for graph in self._changed:
-            graph._nodes = dict.fromkeys(sorted(graph._nodes, key=lambda node: self._places.get(node, ())))
+            graph.reorder(lambda node: self._places.get(node, ()))
 
 
 def _inline_expression(node: Node, body: Graph, order: _Order) -> None:
@@ -113,7 +110,7 @@ def _inline_expression(node: Node, body: Graph, order: _Order) -> None:
     made = {value for inner in nodes for value in inner.outputs if not value.const}
     results = [cloner.copies[value] for value in body.outputs]
     for value in made.intersection(results):  # which mlprodict declares as scalars of no type
-        value._declared = value.dtype = value.shape = None
+        value.undeclare()
     take_place(node, results)
 
 

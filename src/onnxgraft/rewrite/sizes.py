@@ -1,6 +1,6 @@
-"""Computing symbolic sizes in few nodes, from what is at hand.
+"""Computing symbolic sizes in few nodes, from the shapes and sizes that the graph already has.
 
-Ways are compared as recipes, and only the cheapest is built.
+Each way to compute them is first written as a recipe, which adds nothing to the graph. The cheapest is built.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from onnxgraft.rewrite.sharing import Available
 _RECENT = 12
 
 
-class Step(NamedTuple):
+class Planned(NamedTuple):
     """A node yet to be built. Attributes, and operands that may be attributes, are pairs."""
 
     op: str
@@ -27,17 +27,17 @@ class Step(NamedTuple):
 
 
 # A value at hand, a constant vector or scalar, or a node.
-Recipe: TypeAlias = Value | Step | tuple[int, ...] | int
+Recipe: TypeAlias = Value | Planned | tuple[int, ...] | int
 
 
-def steps(recipe: Recipe) -> set[Step]:
-    return {recipe}.union(*map(steps, recipe.inputs)) if isinstance(recipe, Step) else set()
+def planned_nodes(recipe: Recipe) -> set[Planned]:
+    return {recipe}.union(*map(planned_nodes, recipe.inputs)) if isinstance(recipe, Planned) else set()
 
 
-def build(op: Builder, recipe: Recipe, built: dict[Step, Value] | None = None) -> Value:
+def build(op: Builder, recipe: Recipe, built: dict[Planned, Value] | None = None) -> Value:
     if isinstance(recipe, Value):
         return recipe
-    if not isinstance(recipe, Step):
+    if not isinstance(recipe, Planned):
         return op.constant(np.array(recipe, np.int64))
     built = {} if built is None else built
     if recipe not in built:
@@ -49,7 +49,7 @@ def build(op: Builder, recipe: Recipe, built: dict[Step, Value] | None = None) -
 def _cheapest(recipes: Iterator[Recipe]) -> Recipe:
     best, least = None, 0
     for recipe in recipes:
-        cost = len(steps(recipe))
+        cost = len(planned_nodes(recipe))
         if best is None or cost < least:
             best, least = recipe, cost
         if least <= 1:
@@ -78,8 +78,8 @@ class Planner:
         if found := self._available.with_contents(DType.INT64, (), (size,)):
             return found
         for value in self._available.holding(size):
-            return Step("Gather", (value, value.elements().index(size)))
-        return Step("Gather", (self.vector((size,)), 0))
+            return Planned("Gather", (value, value.elements().index(size)))
+        return Planned("Gather", (self.vector((size,)), 0))
 
     def vector(self, sizes: Shape) -> Recipe:
         if sizes not in self._vectors:
@@ -102,22 +102,22 @@ class Planner:
             yield from self._run_of_shape(tensor, sizes)
         for value in self._available.holding(first):
             if value.rank == 1 and value.producer not in self._avoiding and set(sizes) <= set(held := value.elements()):
-                yield Step("Gather", (value, tuple(map(held.index, sizes))))
+                yield Planned("Gather", (value, tuple(map(held.index, sizes))))
         if len(sizes) > 1:
             yield from _attempts(lambda: self._joined(sizes), lambda: self._spread(sizes))
         else:
             yield from self._computed(first)
         for tensor in tensors:
             if set(sizes) <= set(tensor.dims):
-                yield Step("Gather", (Step("Shape", (tensor,)), tuple(map(tensor.dims.index, sizes))))
+                yield Planned("Gather", (Planned("Shape", (tensor,)), tuple(map(tensor.dims.index, sizes))))
 
     def _run_of_shape(self, tensor: Value, sizes: Shape) -> Iterator[Recipe]:
         if tensor.dims == sizes:
-            yield Step("Shape", (tensor,))
+            yield Planned("Shape", (tensor,))
         elif self._opset >= 15:
             for start in range(tensor.rank):
                 if tensor.dims[start : start + len(sizes)] == sizes:
-                    yield Step("Shape", (tensor,), (("start", start), ("end", start + len(sizes))))
+                    yield Planned("Shape", (tensor,), (("start", start), ("end", start + len(sizes))))
 
     def _joined(self, sizes: Shape) -> Recipe:
         """From the longest runs that are at hand."""
@@ -128,7 +128,7 @@ class Planner:
             end = next((end for end in ends if self._at_hand(sizes[start:end])), start + 1)
             parts.append(self.vector(sizes[start:end]))
             start = end
-        return Step("Concat", tuple(parts), (("axis", 0),))
+        return Planned("Concat", tuple(parts), (("axis", 0),))
 
     def _spread(self, sizes: Shape) -> Recipe:
         """Multiples of one size plus numbers, as in the pads [0, n - 1, 0, n + 1]."""
@@ -140,8 +140,8 @@ class Planner:
         factors, offsets = (tuple(term.get(key, 0) for term in terms) for key in (monomial, ()))
         recipe = self.vector((dims.from_terms({monomial: 1}),))
         if set(factors) != {1} or not any(offsets):
-            recipe = Step("Mul", (recipe, factors))
-        return Step("Add", (recipe, offsets)) if any(offsets) else recipe
+            recipe = Planned("Mul", (recipe, factors))
+        return Planned("Add", (recipe, offsets)) if any(offsets) else recipe
 
     def _computed(self, size: Expr) -> Iterator[Recipe]:
         recent = {
@@ -149,16 +149,16 @@ class Planner:
             for other in self._available.recent_sizes(_RECENT)
             if (value := self._available.with_contents(DType.INT64, (1,), (other,)))
         }
-        yield from self._in_one_step(size, recent)
+        yield from self._in_one_node(size, recent)
         if scalar := self._available.with_contents(DType.INT64, (), (size,)):
-            yield Step("Unsqueeze", (scalar,), (("axes", (0,)),))
+            yield Planned("Unsqueeze", (scalar,), (("axes", (0,)),))
         yield from _attempts(functools.partial(self._from_parts, size))
 
-    def _in_one_step(self, size: Expr, recent: Mapping[Dim, Value]) -> Iterator[Recipe]:
+    def _in_one_node(self, size: Expr, recent: Mapping[Dim, Value]) -> Iterator[Recipe]:
         for other, value in recent.items():
             for name, rest in (("Add", size - other), ("Sub", other - size), ("Mul", dims.divide_exactly(size, other))):
                 if rest is not None and (operand := self._at_hand((rest,))):
-                    yield Step(name, (value, operand))
+                    yield Planned(name, (value, operand))
 
     def _from_parts(self, size: Expr) -> Recipe:
         (monomial, factor), *others = sorted(size.terms.items(), key=lambda term: len(term[0]))
@@ -175,4 +175,4 @@ class Planner:
             name, operands = monomial[0].kind.title(), monomial[0].args
         else:
             raise Unknown("it can only be read off a tensor")
-        return Step(name, tuple(self.vector((operand,)) for operand in operands))
+        return Planned(name, tuple(self.vector((operand,)) for operand in operands))

@@ -3,26 +3,23 @@
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.layout import permutation
+from onnxgraft.ops.patterns import either_way, scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.activations import FUSED_TYPES
-from onnxgraft.rules.patterns import affine, either_way, scalar
+from onnxgraft.ops.runtime_support.kernels import ATTENTION_DIFFERS, FUSED_TYPES
+from onnxgraft.rewrite import RuleBuilder, fusion
+from onnxgraft.rules.affine import affine
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 from onnxgraft.rules.transposes import transposed
 
-_WHY_OFF = (
-    "ONNX Runtime's Attention gives zeros for a fully masked row, and refuses empty batches "
-    "and masks or keys that broadcast the batch."
-)
 _HEADS_FIRST = (0, 2, 1, 3)
 # Added to a score, a number this low leaves nothing of it.
 _MASKING = -1e30
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
-    step = affine(value)
-    if step and step.scale.size == 1 and step.scale.item() > 0 and not step.shift.any():
-        return step.x, step.scale.item()
+    scaling = affine(value)
+    if scaling and scaling.scale.size == 1 and scaling.scale.item() > 0 and not scaling.shift.any():
+        return scaling.x, scaling.scale.item()
     return value, 1.0
 
 
@@ -116,9 +113,9 @@ def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
 _STAGES = {"MatMul": _fuse, "Attention": _take_in_groups, "Reshape": _take_in_heads}
 
 
-@rule(*_STAGES, off=_WHY_OFF)
+@fusion(*_STAGES, since=23, off=ATTENTION_DIFFERS)
 def attention(op: RuleBuilder, node: Node) -> Value | None:
     """softmax(q k' * scale + mask) v is Attention, from opset 23; it also splits, repeats and merges heads."""
-    if op.opset < 23 or node.output.dtype not in FUSED_TYPES:
+    if node.output.dtype not in FUSED_TYPES:
         return None
     return _STAGES[node.op](op, node)

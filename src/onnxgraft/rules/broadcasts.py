@@ -6,8 +6,8 @@ from onnxgraft.ops.elementwise import BROADCASTING, UNARY, broadcast_shapes
 from onnxgraft.ops.evaluation import evaluate
 from onnxgraft.ops.generators import filling
 from onnxgraft.ops.layout import RESHAPES
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.patterns import fits_in, uniform
+from onnxgraft.ops.patterns import fits_in, uniform
+from onnxgraft.rewrite import RuleBuilder, simplification
 
 _REPEATING = ("Expand", "ConstantOfShape")
 
@@ -16,7 +16,7 @@ def _unrepeated(op: RuleBuilder, value: Value) -> Value:
     return value.operands[0] if value.op == "Expand" else op.constant(filling(value.node).numpy().reshape(()))
 
 
-@rule(*sorted(BROADCASTING))
+@simplification(*sorted(BROADCASTING))
 def broadcast_instead_of_expand(op: RuleBuilder, node: Node) -> Value | None:
     """An operand need not be expanded to sizes that the other operands give anyway."""
     for index, value in enumerate(node.inputs):
@@ -27,7 +27,7 @@ def broadcast_instead_of_expand(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("Expand")
+@simplification("Expand")
 def compose_expands(op: RuleBuilder, node: Node) -> Value | None:
     """An Expand need not be preceded by a smaller one."""
     inner, target = node.inputs
@@ -37,7 +37,7 @@ def compose_expands(op: RuleBuilder, node: Node) -> Value | None:
     return direct if direct.dims == node.output.dims else None
 
 
-@rule(*sorted(UNARY | BROADCASTING))
+@simplification(*sorted(UNARY | BROADCASTING))
 def compute_filling_once(op: RuleBuilder, node: Node) -> Value | None:
     """A function of a tensor filled with one number is filled with one number."""
     if not any(map(_is_filled, node.inputs)):
@@ -62,7 +62,7 @@ def _filled(op: RuleBuilder, number: Tensor, like: Value) -> Value | None:
     return op.ConstantOfShape(shape, value=number.numpy().reshape(1)) if op.opset >= 9 else None
 
 
-@rule(*RESHAPES, "Transpose", "Slice", "Tile")
+@simplification(*RESHAPES, "Transpose", "Slice", "Tile")
 def rearrange_filling(op: RuleBuilder, node: Node) -> Value | None:
     """Any part or arrangement of a tensor filled with one number is filled with that number."""
     source = node.inputs[0]
@@ -71,7 +71,7 @@ def rearrange_filling(op: RuleBuilder, node: Node) -> Value | None:
     return op.ConstantOfShape(op.sizes(node.output.dims), value=filling(source.node))
 
 
-@rule("Where")
+@simplification("Where")
 def decide_where(op: RuleBuilder, node: Node) -> Value | None:
     """A Where whose condition is the same everywhere is one of its operands."""
     condition, yes, no = node.inputs
@@ -81,7 +81,7 @@ def decide_where(op: RuleBuilder, node: Node) -> Value | None:
     return chosen if all(fits_in(value, chosen) for value in node.inputs) else None
 
 
-@rule("Where")
+@simplification("Where")
 def swap_negated_where(op: RuleBuilder, node: Node) -> Value | None:
     """Negating the condition swaps the operands."""
     match node.inputs:

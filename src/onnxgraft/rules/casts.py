@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
-from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rewrite import RuleBuilder, simplification
 
 _SIGNIFICAND_BITS = {DType.FLOAT16: 11, DType.BFLOAT16: 8, DType.FLOAT: 24, DType.DOUBLE: 53}
 
@@ -23,20 +23,20 @@ def _holds(wide: DType, narrow: DType) -> bool:
     return bool(np.can_cast(narrow.numpy, wide.numpy))
 
 
-@rule("Cast", "CastLike")
+@simplification("Cast", "CastLike")
 def drop_same_type_cast(op: RuleBuilder, node: Node) -> Value | None:
     """Casting to the type that a value has."""
     x = node.inputs[0]
     return x if x.dtype and x.dtype == node.output.dtype and (_is_number(x.dtype) or x.dtype == DType.STRING) else None
 
 
-@rule("CastLike")
+@simplification("CastLike")
 def name_cast_type(op: RuleBuilder, node: Node) -> Value | None:
     """A CastLike to a known type is a Cast, which does not need the other tensor."""
     return op.Cast(node.inputs[0], to=int(node.output.dtype), **node.attributes) if node.output.dtype else None
 
 
-@rule("Cast")
+@simplification("Cast")
 def compose_casts(op: RuleBuilder, node: Node) -> Value | None:
     """A Cast that loses nothing can be skipped by the next."""
     match node.inputs[0]:

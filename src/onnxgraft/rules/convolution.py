@@ -3,11 +3,11 @@
 import numpy as np
 
 from onnxgraft.ir import Array, Node, Value
-from onnxgraft.ir import dim as dims
-from onnxgraft.ops.layout import fixed_shape, pad_widths
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.activations import is_gate
-from onnxgraft.rules.patterns import AFFINE, affine, along, rescaled, stored_like
+from onnxgraft.ops.layout import fixed, fixed_shape, pad_widths
+from onnxgraft.ops.runtime_support.fusions import is_gelu_without_half
+from onnxgraft.ops.runtime_support.kernels import can_convolve
+from onnxgraft.rewrite import RuleBuilder, simplification
+from onnxgraft.rules.affine import AFFINE, affine, along, rescaled, stored_like
 
 # A larger shift centres large inputs. Applied after the sum instead, it would cancel too many digits.
 _LARGEST_SHIFT = 16
@@ -36,16 +36,16 @@ def _rebuilt(op: RuleBuilder, conv: Node, x: Value, weights: Value, bias: Array)
     return op.like(conv, x, weights, op.constant(stored_like(np.broadcast_to(bias, [channels]), weights))).output
 
 
-@rule(*AFFINE)
+@simplification(*AFFINE, exact=False)
 def fold_into_conv(op: RuleBuilder, node: Node) -> Value | None:
     """A batch norm, or a scale or shift per channel, after a convolution goes into its weights and bias."""
     if not any(value.op in ("Conv", "ConvTranspose") and value.has_one_reader for value in node.inputs):
         return None
-    if (step := affine(node.output)) is None:
+    if (scaling := affine(node.output)) is None:
         return None
-    conv = step.x.node
+    conv = scaling.x.node
     x, weights = conv.inputs[:2]
-    scale, shift = (along(array, 1 - weights.rank) for array in (step.scale, step.shift))
+    scale, shift = (along(array, 1 - weights.rank) for array in (scaling.scale, scaling.shift))
     bias = _bias(conv) * scale + shift
     if (scale != 1).any():
         weights = op.constant(rescaled(weights, _per_channel(scale, conv, leading=conv.op == "Conv")))
@@ -56,20 +56,25 @@ def _is_padded(conv: Node) -> bool:
     return any(conv["pads"] or ()) or conv["auto_pad"] not in ("NOTSET", "VALID")
 
 
-@rule("Conv")
+@simplification("Conv", exact=False)
 def fold_before_conv(op: RuleBuilder, node: Node) -> Value | None:
     """A scale per channel before a convolution goes into its weights; without padding, a shift does too."""
     source, weights = node.inputs[:2]
-    if not source.has_one_reader or weights.const is None or (step := affine(source)) is None or is_gate(step.x):
+    if (
+        not source.has_one_reader
+        or weights.const is None
+        or (scaling := affine(source)) is None
+        or is_gelu_without_half(scaling.x)
+    ):
         return None
-    x, axis = step.x, 1 - weights.rank
-    scale, shift, bias = along(step.scale, axis), along(step.shift, axis), _bias(node)
+    x, axis = scaling.x, 1 - weights.rank
+    scale, shift, bias = along(scaling.scale, axis), along(scaling.shift, axis), _bias(node)
     if shift.any() and _is_padded(node):
         # The zeros of the padding are not shifted, so the shift stays. A scale before it can still go.
         if (scale != 1).any() or not x.has_one_reader or (inner := affine(x)) is None or inner.shift.any():
             return None
         scale = along(inner.scale, axis)
-        x = op.Add(inner.x, stored_like(np.asarray(step.shift / inner.scale), x))
+        x = op.Add(inner.x, stored_like(np.asarray(scaling.shift / inner.scale), x))
     elif shift.any():
         if np.abs(shift).max() > _LARGEST_SHIFT or weights.const.dtype.bits < 32:
             return None
@@ -78,17 +83,16 @@ def fold_before_conv(op: RuleBuilder, node: Node) -> Value | None:
     return _rebuilt(op, node, x, op.constant(rescaled(weights, _per_channel(scale, node, leading=False))), bias)
 
 
-@rule("Conv")
+@simplification("Conv")
 def pad_into_conv(op: RuleBuilder, node: Node) -> Value | None:
     """Zeros added around the spatial axes are the convolution's own padding."""
     padded = node.inputs[0]
     if padded.op != "Pad" or padded.node["mode"] != "constant" or node["auto_pad"] not in ("NOTSET", "VALID"):
         return None
-    widths = np.array(pad_widths(padded.node), np.int64)
+    widths = np.array([fixed(pair) for pair in pad_widths(padded.node)], np.int64)
     if any(padded.node.operand("constant_value") or ()) or widths[:2].any() or (widths < 0).any():
         return None
-    # Runtimes convolve an empty axis only where Pad has filled it first.
-    if not all(dims.low(size) > 0 for size in padded.operands[0].dims[2:]):
+    if not can_convolve(padded.operands[0].dims[2:]):
         return None
     pads = widths[2:].T.reshape(-1) + (node["pads"] or 0)
     return op.like(node, padded.operands[0], *node.inputs[1:], pads=pads.tolist(), auto_pad=None).output

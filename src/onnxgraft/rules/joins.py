@@ -1,12 +1,12 @@
 """Joining tensors, and taking joined ones apart."""
 
-from onnxgraft.ir import Node, Value
-from onnxgraft.ir import dim as dims
+from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import is_nonempty
+from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.patterns import scalar
+from onnxgraft.ops.runtime_support.kernels import refuses_concat, splits_as_specified
+from onnxgraft.rewrite import RuleBuilder, simplification
 
 # Beyond this, flattening a growing chain of Concats again and again would take quadratic time.
 _MOST_PARTS = 64
@@ -16,7 +16,7 @@ def _along(value: Value, op: str, axis: int) -> bool:
     return value.op == op and axis_in(value.node["axis"], value.rank) == axis
 
 
-@rule("Concat")
+@simplification("Concat")
 def flatten_concats(op: RuleBuilder, node: Node) -> Value | None:
     """A Concat takes the parts of a Concat on the same axis, and leaves out empty parts."""
     axis, parts = axis_in(node["axis"], node.output.rank), list[Value]()
@@ -28,14 +28,12 @@ def flatten_concats(op: RuleBuilder, node: Node) -> Value | None:
     if not parts or parts == list(node.inputs):
         return None
     joined = op.like(node, *parts).output
-    # ONNX Runtime ignores an empty part that does not fit, unless it can see that when it loads the model.
-    others = [(index, size) for index, size in enumerate(joined.dims) if index != axis]
-    misfit = any(dims.differ(part.dims[index], size) for part in node.inputs for index, size in others)
+    misfit = refuses_concat([part.dims for part in node.inputs], joined.dims, axis)
     same = joined.shape == node.output.shape or any(is_nonempty(part.dims) for part in parts)
     return joined if same or misfit else None
 
 
-@rule("Concat")
+@simplification("Concat")
 def concat_of_split(op: RuleBuilder, node: Node) -> Value | None:
     """Joining all the parts of a Split in order gives its input back."""
     first = node.inputs[0]
@@ -45,12 +43,12 @@ def concat_of_split(op: RuleBuilder, node: Node) -> Value | None:
 
 
 def _parts_line_up(joined: Value, axis: int) -> bool:
-    """False where an empty part could have other sizes, which ONNX Runtime allows."""
+    """False where an empty part could have other sizes, which Concat tolerates."""
     others = {value.dims[:axis] + value.dims[axis + 1 :] for value in (joined, *joined.operands)}
     return len(others) == 1
 
 
-@rule("Split")
+@simplification("Split")
 def split_of_concat(op: RuleBuilder, node: Node) -> tuple[Value, ...] | None:
     """Splitting at the seams of a Concat gives its parts back."""
     joined = node.inputs[0]
@@ -60,7 +58,7 @@ def split_of_concat(op: RuleBuilder, node: Node) -> tuple[Value, ...] | None:
     return None
 
 
-@rule("Slice")
+@simplification("Slice")
 def slice_of_concat(op: RuleBuilder, node: Node) -> Value | None:
     """A Slice from seam to seam of a Concat is one of its parts."""
     joined = node.inputs[0]
@@ -77,25 +75,32 @@ def slice_of_concat(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("SequenceAt")
+@simplification("SequenceAt")
 def item_of_sequence(op: RuleBuilder, node: Node) -> Value | None:
     """An item at a constant position is the tensor that was put there."""
     sequence, position = node.inputs
-    return sequence.operands[int(position.numpy().item())] if sequence.op == "SequenceConstruct" else None
+    return _item(sequence.operands, position) if sequence.op == "SequenceConstruct" else None
 
 
-@rule("SplitToSequence")
+def _item(items: tuple[Value, ...], position: Value) -> Value:
+    index = scalar(position)
+    if not isinstance(index, int) or not -len(items) <= index < len(items):
+        raise Unknown("the position is not constant, or out of range")
+    return items[index]
+
+
+@simplification("SplitToSequence")
 def sequence_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
     """A sequence of known parts that is only read at constant positions is a Split."""
     x, readers, lengths = node.inputs[0], node.output.readers, node.input("split")
-    if lengths is None or node.output.is_output or not all(r.op == "SequenceAt" and r.inputs[1].const for r in readers):
+    if lengths is None or node.output.is_output or not all(r.op == "SequenceAt" and not r.is_hidden for r in readers):
         return None
-    if not node["keepdims"]:
-        return None  # ONNX says that it is ignored here, but ONNX Runtime obeys it
-    parts, total = lengths.numpy().reshape(-1).tolist(), x.dims[node["axis"]]
+    if not splits_as_specified(node):
+        return None
+    parts, total = lengths.numpy().reshape(-1).tolist(), x.dims[axis_in(node["axis"], x.rank)]
     if lengths.rank == 0:
-        if not isinstance(total, int) or total > parts[0] * _MOST_PARTS:
+        if not isinstance(total, int) or not 0 < total <= parts[0] * _MOST_PARTS:
             return None
         parts = [min(parts[0], total - start) for start in range(0, total, parts[0])]
     split = op.node("Split", x, axis=node["axis"], split=parts, outputs=len(parts))
-    return {reader.output: split.outputs[scalar(reader.inputs[1])] for reader in readers}
+    return {reader.output: _item(split.outputs, reader.inputs[1]) for reader in readers}

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Node, Value
-from onnxgraft.ops.layout import fixed, is_nonempty
+from onnxgraft.ops.layout import fixed
+from onnxgraft.ops.patterns import either_way, fits_in, is_near, scalar
 from onnxgraft.ops.reductions import reduced_axes
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.activations import FUSED_TYPES
-from onnxgraft.rules.patterns import either_way, fits_in, is_near, scalar
+from onnxgraft.ops.runtime_support.fusions import may_be_layer_normalization
+from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES, can_normalize
+from onnxgraft.rewrite import RuleBuilder, fusion
 
 _SINCE = {"LayerNormalization": 17, "RMSNormalization": 23}
 
@@ -36,7 +37,7 @@ def _divisions(value: Value) -> list[tuple[Value, Value]]:
             return [(a, b)]
     found = []
     for a, inverse in either_way(value, "Mul"):
-        match inverse:
+        match inverse if inverse.op in ("Reciprocal", "Div", "Pow") else None:
             case Value("Reciprocal", [Value("Sqrt", [b])]):
                 found.append((a, b))
             case Value("Div", [one, Value("Sqrt", [b])]) if is_near(one, 1) and fits_in(one, b):
@@ -55,7 +56,7 @@ def _is_square(value: Value, x: Value) -> bool:
 
 def _norm(value: Value) -> _Norm | None:
     """Reads x / sqrt(mean(x * x) + epsilon), where x may have had its mean taken off."""
-    if value.dtype not in FUSED_TYPES:
+    if value.op not in ("Div", "Mul") or value.dtype not in FUSED_TYPES:
         return None
     for x, radicand in _divisions(value):
         for mean, epsilon in either_way(radicand, "Add"):
@@ -69,11 +70,10 @@ def _norm(value: Value) -> _Norm | None:
 
 
 def _spans(parameter: Value, x: Value, axis: int) -> bool:
-    """ONNX Runtime refuses to normalise over no elements."""
-    return parameter.shape == x.dims[axis:] and is_nonempty(x.dims[axis:])
+    return parameter.shape == x.dims[axis:] and can_normalize(x.dims[axis:])
 
 
-@rule("Mul", "Div")
+@fusion("Mul", "Div", since=17)
 def fuse_normalization(op: RuleBuilder, node: Node) -> Value | None:
     """A spelled-out LayerNormalization (from opset 17) or RMSNormalization (from opset 23) becomes one node."""
     for normalized, scale in either_way(node.output, "Mul"):
@@ -89,21 +89,19 @@ def fuse_normalization(op: RuleBuilder, node: Node) -> Value | None:
     return op.node(norm.op, norm.x, ones, axis=norm.axis, epsilon=norm.epsilon).output
 
 
-@rule("Mul", "Div")
+@fusion("Mul", "Div")
 def fuse_instance_normalization(op: RuleBuilder, node: Node) -> Value | None:
     """Normalising each channel over a space of varying size is InstanceNormalization."""
     norm = _norm(node.output)
     if norm is None or norm.op != "LayerNormalization" or norm.axis != 2 - norm.x.rank:
         return None
-    if all(isinstance(size, int) for size in norm.x.dims[2:]):
-        return None  # it may be a layer normalisation, which runtimes fuse with its scale and bias
-    if not is_nonempty(norm.x.dims[2:]):
-        return None  # ONNX Runtime can crash on an empty space
+    if may_be_layer_normalization(norm.x.dims[2:]) or not can_normalize(norm.x.dims[2:]):
+        return None
     ones, zeros = (op.constant(np.full(fixed(norm.x.dims[1:2]), number), norm.x.dtype) for number in (1, 0))
     return op.InstanceNormalization(norm.x, ones, zeros, epsilon=norm.epsilon)
 
 
-@rule("Add", "Mul")
+@fusion("Add", "Mul", since=17)
 def extend_normalization(op: RuleBuilder, node: Node) -> Value | None:
     """A normalisation takes over a bias that follows it, and a scale if it has none."""
     for normalized, operand in either_way(node.output, node.op):

@@ -3,32 +3,33 @@
 import numpy as np
 
 from onnxgraft.io import views
-from onnxgraft.ir import Array, DType, Node, Unknown, Value
+from onnxgraft.ir import Array, Node, Unknown, Value
 from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.activations import is_gate
-from onnxgraft.rules.patterns import AFFINE, affine, along, either_way, fits_in, rescaled, stored_like
+from onnxgraft.ops.patterns import either_way, fits_in
+from onnxgraft.ops.runtime_support.fusions import is_fused_with_matmul, is_gelu_without_half
+from onnxgraft.ops.runtime_support.kernels import GEMM_TYPES
+from onnxgraft.rewrite import RuleBuilder, simplification
+from onnxgraft.rules.affine import AFFINE, affine, along, rescaled, stored_like
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 
-_GEMM_TYPES = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16)
 # Operators with f(c * x) = c * f(x) in their first input.
 _LINEAR = frozenset({*RESHAPES, "Transpose", "Slice", "Gather"})
+_CARRYING = _LINEAR | {"MatMul", "Add", "Gemm"}
 _FARTHEST = 8
 
 
-@rule("Add")
+@simplification("Add", exact=False)
 def matmul_add_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     """A product of two matrices plus a bias that does not enlarge it is a Gemm."""
     for product, bias in either_way(node.output, "Add"):
-        if product.op == "MatMul" and product.has_one_reader and product.dtype in _GEMM_TYPES:
+        if product.op == "MatMul" and product.has_one_reader and product.dtype in GEMM_TYPES:
             a, b = product.operands
-            # Runtimes fuse the dequantising of weights with MatMul only.
-            if a.rank == b.rank == 2 and fits_in(bias, product) and b.op != "DequantizeLinear":
+            if a.rank == b.rank == 2 and fits_in(bias, product) and not is_fused_with_matmul(b):
                 return op.Gemm(a, b, bias)
     return None
 
 
-@rule("Gemm")
+@simplification("Gemm")
 def transpose_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     """Gemm transposes its operands itself."""
     for index, flag in enumerate(("transA", "transB")):
@@ -44,7 +45,7 @@ def _turned(op: RuleBuilder, weights: Value) -> Value:
     return op.constant(weights.numpy().T)
 
 
-@rule("Reshape")
+@simplification("Reshape", exact=False)
 def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     """MatMul takes leading axes as they are, so they need not be merged before and restored after."""
     product = node.inputs[0]
@@ -75,32 +76,32 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     return op.Add(result, bias) if bias else result
 
 
-@rule(*AFFINE)
+@simplification(*AFFINE, exact=False)
 def fold_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     """A batch norm, or a scale or shift per column, after a Gemm goes into its weights and bias."""
     if not any(value.op == "Gemm" and value.has_one_reader for value in node.inputs) or not (
-        step := affine(node.output)
+        scaling := affine(node.output)
     ):
         return None
-    gemm = step.x.node
+    gemm = scaling.x.node
     (a, weights), old = gemm.inputs[:2], gemm.input(2)
-    scale, shift = along(step.scale, -1), along(step.shift, -1)
+    scale, shift = along(scaling.scale, -1), along(scaling.shift, -1)
     bias = (old.numpy().astype(np.float64) * gemm["beta"] if old else 0) * scale + shift
     if (scale != 1).any():
         weights = op.constant(rescaled(weights, scale[:, None] if gemm["transB"] else scale))
     return op.like(gemm, a, weights, op.constant(stored_like(bias, a)), beta=None).output
 
 
-@rule(*AFFINE)
+@simplification("Mul", "Div", "Sub", "Neg", "BatchNormalization", exact=False)
 def fold_scale_upstream(op: RuleBuilder, node: Node) -> Value | None:
     """A scale moves up through linear operators into the constant weights that it meets."""
-    if not any(value.op in _LINEAR or value.op in ("MatMul", "Add", "Gemm") for value in node.inputs):
+    if not any(value.op in _CARRYING and value.has_one_reader for value in node.inputs):
         return None
-    step = affine(node.output)
-    if step is None or (step.scale == 1).all() or (step.shift.any() and node.op != "BatchNormalization"):
+    scaling = affine(node.output)
+    if scaling is None or (scaling.scale == 1).all() or (scaling.shift.any() and node.op != "BatchNormalization"):
         return None
-    scaled = _scaled(op, step.x, along(step.scale, -1), _FARTHEST)
-    return op.Add(scaled, stored_like(step.shift, scaled)) if step.shift.any() else scaled
+    scaled = _scaled(op, scaling.x, along(scaling.scale, -1), _FARTHEST)
+    return op.Add(scaled, stored_like(scaling.shift, scaled)) if scaling.shift.any() else scaled
 
 
 def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
@@ -111,12 +112,14 @@ def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
     if value.const:
         return op.constant(rescaled(value, scale))
     node = value.node
+    if node.is_hidden:
+        raise Unknown(f"{node} is malformed")
     match node:
         case Node("MatMul", [a, b]) if b.const and b.rank > 1 and b.has_one_reader:
             return op.like(node, a, op.constant(rescaled(b, scale))).output
-        case Node("Add") if step := affine(value):
-            x = _scaled(op, step.x, scale, reach - 1)
-            return op.like(node, x, op.constant(stored_like(np.asarray(step.shift * scale), value))).output
+        case Node("Add") if scaling := affine(value):
+            x = _scaled(op, scaling.x, scale, reach - 1)
+            return op.like(node, x, op.constant(stored_like(np.asarray(scaling.shift * scale), value))).output
     if scale.ndim:
         raise Unknown("only a single number passes through other operators")
     match node:
@@ -129,12 +132,12 @@ def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
     raise Unknown(f"{node} is not linear")
 
 
-@rule("MatMul", "Gemm")
+@simplification("MatMul", "Gemm", exact=False)
 def fold_scale_downstream(op: RuleBuilder, node: Node) -> Value | None:
     """A number that scales the input of a product with constant weights goes into the weights."""
     source, weights, *bias = node.inputs
-    if weights.const is None or not source.has_one_reader or (step := affine(source)) is None:
+    if weights.const is None or not source.has_one_reader or (scaling := affine(source)) is None:
         return None
-    if step.scale.size > 1 or step.shift.any() or is_gate(step.x):
+    if scaling.scale.size > 1 or scaling.shift.any() or is_gelu_without_half(scaling.x):
         return None
-    return op.like(node, step.x, op.constant(rescaled(weights, step.scale.reshape(()))), *bias).output
+    return op.like(node, scaling.x, op.constant(rescaled(weights, scaling.scale.reshape(()))), *bias).output

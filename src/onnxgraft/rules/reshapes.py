@@ -7,10 +7,10 @@ import numpy as np
 from onnxgraft.ir import Node, Shape, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import UNARY
-from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation, refuses_empty
+from onnxgraft.ops.layout import RESHAPES, fixed, is_nonempty, permutation, refuses_empty
 from onnxgraft.ops.reductions import REDUCTIONS, reduced_axes
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rewrite import RuleBuilder, simplification
 
 
 def is_reshape(value: Value) -> bool:
@@ -76,14 +76,14 @@ def _open_axis(node: Node) -> int | None:
     return node.inputs[1].elements().index(-1) if node.op == "Reshape" and refuses_empty(node) else None
 
 
-@rule("Reshape")
+@simplification("Reshape")
 def constant_reshape_target(op: RuleBuilder, node: Node) -> Value | None:
     """A computed target becomes a constant, with 0 and -1 for the sizes that vary."""
     x, target = node.inputs
     return None if target.const else reshaped(op, x, node.output.dims, _open_axis(node))
 
 
-@rule(*RESHAPES, "Transpose", "Expand")
+@simplification(*RESHAPES, "Transpose", "Expand")
 def compose_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     """Only the last of several changes of shape matters."""
     if not is_reshape(node.inputs[0]) or not is_reshape(node.output):
@@ -97,7 +97,7 @@ def compose_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("Squeeze")
+@simplification("Squeeze")
 def squeeze_unsqueezed(op: RuleBuilder, node: Node) -> Value | None:
     """Removing the axes that were just added, whatever the rank."""
     match node.inputs[0]:
@@ -106,7 +106,7 @@ def squeeze_unsqueezed(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule(*RESHAPES)
+@simplification(*RESHAPES)
 def reshape_across_unary(op: RuleBuilder, node: Node) -> Value | None:
     """Changes of shape before and after an elementwise function become one."""
     result = node.inputs[0]
@@ -120,7 +120,7 @@ def reshape_across_unary(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule(*RESHAPES)
+@simplification(*RESHAPES)
 def reshape_into_reduction(op: RuleBuilder, node: Node) -> Value | None:
     """Adding or removing the reduced axes is what `keepdims` does."""
     reduced = node.inputs[0]
@@ -134,7 +134,7 @@ def reshape_into_reduction(op: RuleBuilder, node: Node) -> Value | None:
     return other if other.dims == node.output.dims else None
 
 
-@rule(*RESHAPES)
+@simplification(*RESHAPES)
 def reshape_into_gather(op: RuleBuilder, node: Node) -> Value | None:
     """The shape of constant indices decides the shape of what is gathered."""
     match node.inputs[0]:
@@ -143,5 +143,6 @@ def reshape_into_gather(op: RuleBuilder, node: Node) -> Value | None:
             end = len(shape) - (data.rank - axis - 1)
             if end < axis or shape[:axis] + shape[end:] != data.dims[:axis] + data.dims[axis + 1 :]:
                 return None
-            return op.like(gathered.node, data, op.constant(indices.numpy().reshape(shape[axis:end]))).output
+            if dims.product(sizes := fixed(shape[axis:end])) == indices.const.size:
+                return op.like(gathered.node, data, op.constant(indices.numpy().reshape(sizes))).output
     return None

@@ -5,10 +5,10 @@ import numpy as np
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ops.elementwise import UNARY
 from onnxgraft.ops.indexing import windows
+from onnxgraft.ops.patterns import either_way, fits_in, scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
-from onnxgraft.rules.activations import FUSED_TYPES
-from onnxgraft.rules.patterns import either_way, fits_in, scalar
+from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES
+from onnxgraft.rewrite import RuleBuilder, fusion
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 
 _FARTHEST = 8
@@ -38,11 +38,11 @@ def _is_rotated(value: Value, x: Value) -> bool:
 def _has_equal_halves(table: Value, reach: int = _FARTHEST) -> bool:
     """Whether the last axis holds the same numbers twice."""
     if table.const:
-        first, second = np.split(table.numpy(), 2, axis=-1)
+        first, second = np.array_split(np.atleast_1d(table.numpy()), 2, axis=-1)
         return np.array_equal(first, second)
     if _on_last_axis(table, "Concat"):
         return len(table.operands) == 2 and table.operands[0] is table.operands[1]
-    if not reach or table.producer is None:
+    if not reach or not table.operands:
         return False
     source = table.operands[0]
     keeps_rows = (
@@ -71,10 +71,10 @@ def _cache(op: RuleBuilder, table: Value, x: Value) -> Value:
     return half if half.dims[:-2] == (batch,) else op.Expand(half, op.sizes((batch, 1, 1)))
 
 
-@rule("Add")
+@fusion("Add", since=23)
 def fuse_rotary_embedding(op: RuleBuilder, node: Node) -> Value | None:
     """x * cos + rotate_half(x) * sin is RotaryEmbedding, from opset 23."""
-    if op.opset < 23 or node.output.dtype not in FUSED_TYPES or node.output.rank != 4:
+    if node.output.dtype not in FUSED_TYPES or node.output.rank != 4:
         return None
     for straight, crossed in either_way(node.output, "Add"):
         for x, cos in either_way(straight, "Mul"):

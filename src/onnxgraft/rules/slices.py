@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from onnxgraft.ir import Node, Unknown, Value
+from onnxgraft.ir import Impossible, Node, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.indexing import Window, windows
 from onnxgraft.ops.layout import RESHAPES
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rewrite import RuleBuilder, simplification
 
 _END = 2**63 - 1
 # Each Slice looks at the others, which takes quadratic time.
@@ -19,6 +19,8 @@ _MOST_READERS = 128
 
 
 def sliced(op: RuleBuilder, x: Value, cuts: Mapping[int, Window]) -> Value:
+    if not cuts:
+        return x
     starts, ends, steps = zip(*cuts.values(), strict=True)
     if op.opset >= 10:
         starts, ends = op.sizes(starts), op.sizes(ends)  # type: ignore[assignment]
@@ -43,7 +45,7 @@ def _within(outer: Window, inner: Window) -> Window:
     return Window(min(start + first, _END), stop, outer.step)
 
 
-@rule("Slice")
+@simplification("Slice")
 def compose_slices(op: RuleBuilder, node: Node) -> Value | None:
     """A part of a part is a part."""
     inner = node.inputs[0]
@@ -69,23 +71,27 @@ def _range_of(node: Node) -> tuple[int, int, int]:
     raise Unknown("it is no plain range")
 
 
+def _has_constant_bounds(part: Node) -> bool:
+    return all(value.const and value.const.dtype.is_integer for value in part.inputs[1:])
+
+
 def _joins_its_reader(part: Node, bounds: tuple[int, int]) -> bool:
     """Whether another rule makes one node of this Slice and the next, which saves more."""
     reader = part.output.readers[0].op if part.output.has_one_reader else ""
     return reader == "Slice" or (reader == "Squeeze" and bounds[1] == bounds[0] + 1)
 
 
-@rule("Slice")
+@simplification("Slice")
 def slices_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
     """Slices that together cover an axis once are one Split."""
     x = node.inputs[0]
     axis, start, end = _range_of(node)
-    if start != 0 or x.const or len(x._uses) > _MOST_READERS:
+    if start != 0 or x.const or x.reader_count > _MOST_READERS:
         return None
     parts: dict[int, tuple[int, Node]] = {}
     for reader in x.readers:
-        if reader.op == "Slice" and reader.graph is node.graph and all(value.const for value in reader.inputs[1:]):
-            with contextlib.suppress(Unknown):
+        if reader.output.op == "Slice" and reader.graph is node.graph and _has_constant_bounds(reader):
+            with contextlib.suppress(Unknown, Impossible):
                 other_axis, first, last = _range_of(reader)
                 if other_axis == axis:
                     parts.setdefault(first, (last, reader))
@@ -99,7 +105,7 @@ def slices_into_split(op: RuleBuilder, node: Node) -> dict[Value, Value] | None:
     return {part.output: value for part, value in zip(cover, split.outputs, strict=True)}
 
 
-@rule(*RESHAPES)
+@simplification(*RESHAPES)
 def squeezed_slice_into_gather(op: RuleBuilder, node: Node) -> Value | None:
     """Taking one position of an axis and dropping the axis is a Gather."""
     part = node.inputs[0]
@@ -111,7 +117,7 @@ def squeezed_slice_into_gather(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("Gather")
+@simplification("Gather")
 def drop_whole_gather(op: RuleBuilder, node: Node) -> Value | None:
     """Gathering every position in order."""
     data, indices = node.inputs
@@ -121,7 +127,7 @@ def drop_whole_gather(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule("GatherND")
+@simplification("GatherND")
 def gather_rows(op: RuleBuilder, node: Node) -> Value | None:
     """A GatherND whose indices have one coordinate is a Gather."""
     match node.inputs:

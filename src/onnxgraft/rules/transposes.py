@@ -10,7 +10,7 @@ from onnxgraft.ops.elementwise import BROADCASTING, UNARY
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import fixed, pad_widths, permutation
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rewrite.cost import freed_by
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 from onnxgraft.rules.slices import sliced
@@ -27,14 +27,14 @@ def transposed(op: RuleBuilder, x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else op.Transpose(x, perm=perm)
 
 
-@rule("Transpose")
+@simplification("Transpose")
 def compose_transposes(op: RuleBuilder, node: Node) -> Value | None:
     """Two permutations are one, and the identity is none."""
     x, perm = node.inputs[0], permutation(node)
     return transposed(op, x, perm) if x.op == "Transpose" or list(perm) == sorted(perm) else None
 
 
-@rule("Reshape")
+@simplification("Reshape")
 def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     """Leading axes need not be merged into one for a Transpose that leaves them in front."""
     turned = node.inputs[0]
@@ -54,7 +54,7 @@ def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     return transposed(op, x, [*range(extra + 1), *(axis + extra for axis in others)])
 
 
-@rule("Transpose")
+@simplification("Transpose")
 def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
     """A Transpose moves up through elementwise operators, where it meets others and leaves fewer."""
     if node.inputs[0].op not in _ANY_LAYOUT:
@@ -69,10 +69,10 @@ def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
                 moved[value] = _permuted_operand(op, value, perm)
         moved[inner.output] = _in_layout(op, inner, [moved.get(value, value) for value in inner.inputs], perm)
     result = moved[node.inputs[0]]
-    return result if len(op._nodes) < len(freed_by([node.output], [result]).nodes) else None
+    return result if len(op.added_nodes) < len(freed_by([node.output], [result]).nodes) else None
 
 
-@rule(*sorted(_ANY_LAYOUT))
+@simplification(*sorted(_ANY_LAYOUT))
 def sink_transposes(op: RuleBuilder, node: Node) -> Value | None:
     """Equal Transposes of the operands become one of the result, on the way to another that it will cancel."""
     turned = [value for value in _data(node) if value.op == "Transpose"]
@@ -91,9 +91,9 @@ def sink_transposes(op: RuleBuilder, node: Node) -> Value | None:
 def _leads_to_transpose(value: Value) -> bool:
     passed = [value]
     for result in itertools.islice(passed, _LARGEST_REGION):
-        if any(reader.op == "Transpose" for reader in result._uses):
+        if any(reader.op == "Transpose" for reader in result.readers):
             return True
-        passed += [reader.output for reader in result._uses if reader.op in _ANY_LAYOUT]
+        passed += [reader.output for reader in result.readers if reader.op in _ANY_LAYOUT and not reader.is_hidden]
     return False
 
 

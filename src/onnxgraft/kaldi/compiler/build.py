@@ -14,7 +14,7 @@ from onnxgraft.kaldi.signals import algebra
 from onnxgraft.kaldi.signals.kinds import WindowSum, label, walk
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 
 class Built(NamedTuple):

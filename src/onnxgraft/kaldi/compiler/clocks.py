@@ -13,7 +13,7 @@ from onnxgraft.kaldi.compiler.grid import Grid
 from onnxgraft.kaldi.compiler.schedule import Schedule
 from onnxgraft.kaldi.signals.availability import Availability
 from onnxgraft.kaldi.state import State
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 END = np.iinfo(np.int64).max
 _DISTANT = 1 << 40

@@ -27,7 +27,7 @@ from onnxgraft.kaldi.signals.kinds import (
     Signal,
     WindowSum,
 )
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 
 class Emitter:

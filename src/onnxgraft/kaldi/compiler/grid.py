@@ -37,20 +37,20 @@ class Grid:
     def only(cls, time: int, period: int) -> Grid:
         return cls(period, (time % period,), time, time, grows=False)
 
-    def _with(self, phases: Iterable[int], first: int, last: int) -> Grid:
+    def covering(self, phases: Iterable[int], first: int, last: int) -> Grid:
         return Grid(self.period, tuple(sorted({phase % self.period for phase in phases})), first, last, self.grows)
 
     def __or__(self, other: Grid) -> Grid:
         wider = self if self.grows else other
-        return wider._with(self.phases + other.phases, min(self.first, other.first), max(self.last, other.last))
+        return wider.covering(self.phases + other.phases, min(self.first, other.first), max(self.last, other.last))
 
     def shifted(self, *offsets: int) -> Grid:
         phases = (phase + offset for offset in offsets for phase in self.phases)
-        return self._with(phases, self.first + min(offsets), self.last + max(offsets))
+        return self.covering(phases, self.first + min(offsets), self.last + max(offsets))
 
     def rounded(self, step: int) -> Grid:
         first, last, *phases = (time - time % step for time in (self.first, self.last, *self.phases))
-        return self._with(phases, first, last)
+        return self.covering(phases, first, last)
 
     def newest(self) -> Grid:
         """The last period."""

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from onnxgraft.jobs.optimize import optimize
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
 from onnxgraft.kaldi.vosk.speaker import speaker_model
 from onnxgraft.kaldi.vosk.speech import speech_model
 from onnxgraft.model import Model
+from onnxgraft.passes.optimizing import optimized
 
 
 def convert_folder(path: Path, options: Options) -> Model:
     if (path / SPEAKER_NETWORK).exists():
-        return optimize(speaker_model(path, options))
-    return optimize(speech_model(Layout.find(path), options))
+        return optimized(speaker_model(path, options).copy)
+    return optimized(speech_model(Layout.find(path), options).copy)

@@ -12,7 +12,8 @@ from onnxgraft.audio.framing import between, size_of, vector
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.vosk.cmvn import Frames
 from onnxgraft.kaldi.vosk.extractor import Extractor, Mixture, Subspace
-from onnxgraft.ops.builder import Builder, ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.ops import Builder
 
 # Kaldi's defaults, and Vosk's count limit. A folder cannot change them.
 PERIOD = 10

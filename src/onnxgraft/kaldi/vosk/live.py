@@ -14,7 +14,7 @@ from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import ivector
 from onnxgraft.kaldi.vosk.cmvn import Frames, OnlineCmvn
 from onnxgraft.kaldi.vosk.extractor import Extractor
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 _END = 2**62
 

@@ -16,7 +16,7 @@ from onnxgraft.kaldi.vosk.cmvn import centred_cmn
 from onnxgraft.kaldi.vosk.files import checked, reading
 from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, read_features, require_features_fit
 from onnxgraft.model import Model
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 _CMN_WINDOW = 300
 # Vosk gives no vector for fewer frames, and never pads. So we pad only where it gives none.

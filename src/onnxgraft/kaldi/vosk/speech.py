@@ -17,7 +17,7 @@ from onnxgraft.kaldi.vosk.extractor import Extractor, read_extractor
 from onnxgraft.kaldi.vosk.ivector import utterance_ivector
 from onnxgraft.kaldi.vosk.layout import Layout, require_features_fit
 from onnxgraft.model import Model
-from onnxgraft.ops.builder import ModelBuilder
+from onnxgraft.model_builder import ModelBuilder
 
 
 def speech_model(layout: Layout, options: Options) -> Model:

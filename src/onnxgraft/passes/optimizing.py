@@ -1,0 +1,84 @@
+"""Optimising a model."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from onnxgraft.errors import GraftError
+from onnxgraft.ir.names import settle_names
+from onnxgraft.model import Model, paused_gc
+from onnxgraft.ops.runtime_support.kernels import warn_of_runtime
+from onnxgraft.opsets import convert
+from onnxgraft.passes.interface import fix_sizes, make_defaults_constant
+from onnxgraft.passes.selection import INLINE_FUNCTIONS, select
+from onnxgraft.rewrite import Rule
+from onnxgraft.rewrite.budget import rewrite_within_budget
+from onnxgraft.rewrite.dead import prune_model
+from onnxgraft.rewrite.inline import inline_functions
+from onnxgraft.rewrite.plan import FOLD_CONSTANTS, SHARE_NODES, SHARE_WEIGHTS, Plan
+from onnxgraft.rewrite.record import Record
+
+
+class Options(NamedTuple):
+    """As `onnxgraft.optimize` describes them."""
+
+    opset: int | None = None
+    input_shapes: Mapping[str, Sequence[int]] | None = None
+    dims: Mapping[str, int] | None = None
+    trust_dim_names: bool = False
+    freeze_defaults: bool = False
+    keep_functions: bool = False
+    rules: Iterable[Rule] = ()
+    skip: Iterable[str] = ()
+    only: Iterable[str] | None = None
+    enable: Iterable[str] = ()
+
+
+_DEFAULTS = Options()
+
+
+@paused_gc()
+def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: Record | None = None) -> Model:
+    """Optimises a model from `fresh`, which must give one that may be changed, and a new one on each call."""
+    work, rules = select(options.rules, options.skip, options.only, options.enable)
+    plan = Plan(
+        rules,
+        fold_constants=FOLD_CONSTANTS in work,
+        share_nodes=SHARE_NODES in work,
+        share_weights=SHARE_WEIGHTS in work,
+        trust_dim_names=options.trust_dim_names,
+        sharpen_outputs=bool(options.input_shapes or options.dims),
+    )
+    inlining = INLINE_FUNCTIONS in work and not options.keep_functions
+
+    def prepare() -> Model:
+        model = fresh()
+        if options.freeze_defaults:
+            make_defaults_constant(model)
+        fix_sizes(model, options.input_shapes or {}, options.dims or {})
+        if inlining:
+            inline_functions(model)
+        return model
+
+    if options.opset is None:
+        result = rewrite_within_budget(prepare, plan, record)
+    else:
+        result = rewrite_within_budget(_converted(prepare, options.opset, plan, inlining=inlining).copy, plan, record)
+        warn_of_runtime(result.walk(), options.opset)
+    for root in result.roots():
+        settle_names(root)
+    return result
+
+
+def _converted(prepare: Callable[[], Model], target: int, plan: Plan, *, inlining: bool) -> Model:
+    model = prepare()
+    prune_model(model)
+    try:
+        convert(model, target)
+    except GraftError:
+        # Folding may give an operand the constant that it needs, or remove the node.
+        model = rewrite_within_budget(prepare, dataclasses.replace(plan, rules=()))
+        convert(model, target)
+    if inlining:
+        inline_functions(model)  # those that had another opset than the main graph
+    return model

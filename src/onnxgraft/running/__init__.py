@@ -1,0 +1,1 @@
+"""A model on sound, arrays or Kaldi's tables: reading the inputs, running it, and writing the results."""

@@ -1,1 +1,0 @@
-"""Tests of merge, extract and the opset converter."""

@@ -1,0 +1,40 @@
+"""Trained models against Kaldi's programs. VOSK_MODEL and VOSK_SPEAKER_MODEL name their folders."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnxgraft import Model, kaldi
+from onnxgraft.audio.interface import Sound
+from tests.audio.signals import voice
+from tests.kaldi.vosk.folders import speaker_results, speech_results
+from tests.support.oracle import run
+
+pytestmark = [pytest.mark.kaldi, pytest.mark.download]
+
+
+def ours_and_kaldis(variable, kaldis_steps):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set")
+    folder = Path(os.environ[variable])
+    model = kaldi.convert(folder)
+    rate = int(Sound.of(Model.from_proto(model)).sample_rate)
+    sound = voice(14, rate)
+    return run(model, {"waveform": sound[None]})[0][0], kaldis_steps(folder, {"u": sound}, rate)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_speech():
+    ours, theirs = ours_and_kaldis("VOSK_MODEL", speech_results)
+    np.testing.assert_allclose(ours, theirs["u scores"], atol=0.05, strict=True)
+
+
+def test_speaker():
+    ours, theirs = ours_and_kaldis("VOSK_SPEAKER_MODEL", speaker_results)
+    np.testing.assert_allclose(ours, theirs["u"], atol=1e-3, strict=True)
