@@ -13,7 +13,7 @@ from onnx import ModelProto, helper
 
 from onnxgraft.errors import GraftError
 from onnxgraft.io import saving
-from onnxgraft.io.atomic import entry_of
+from onnxgraft.io.atomic import entry_of, output_path
 from onnxgraft.io.loading import ModelFile
 from onnxgraft.io.pickling import Pickled
 from onnxgraft.io.reader import Reader, read_opsets, readable, without
@@ -148,7 +148,7 @@ class Model:
         Weights go to `PATH.data` if `external_data` says so (by default: if they came from an
         external file), and always where the model would pass 2 GB.
         """
-        self.write_files(Path(path), external_data)
+        self.write_files(output_path(path), external_data)
 
     def write_files(self, path: Path, external_data: bool | None) -> list[Path]:
         """Saves, and returns the files written."""

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -148,6 +149,9 @@ def test_choosing_rules(cli):
         ("o.onnx --dim bacth=1", 1, "did you mean 'batch'"),
         ("o.onnx --skip share-node", 1, "did you mean 'share-nodes'"),
         ("no/o.onnx", 1, "the folder no does not exist"),
+        ("new/", 1, "new/: it is a folder"),
+        ("-o new/", 1, "new/: it is a folder"),
+        ("-o -", 1, "standard output"),
     ],
 )
 def test_wrong_options(cli, arguments, status, cause):
@@ -155,6 +159,16 @@ def test_wrong_options(cli, arguments, status, cause):
     done = cli("optimize", "m.onnx", *arguments.split())
     assert (done.status, done.out, [file.name for file in Path().iterdir()]) == (status, "", ["m.onnx"])
     assert cause in done.err
+
+
+@pytest.mark.parametrize("command", ["show m.txt -o ./m.txt", "optimize m.txt -o in.npz --feed in.npz"])
+def test_no_input_of_another_kind_is_overwritten(cli, command):
+    Path("m.txt").write_bytes(weighted().SerializeToString())
+    np.savez("in.npz", x=np.ones((1, 32), "f4"))
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    done = cli(*command.split())
+    assert (done.status, "would overwrite the input" in done.err) == (1, True)
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
 
 
 def test_long_work_shows_progress(capsys, monkeypatch):

@@ -1,6 +1,10 @@
 """Files that every command must refuse, each with what its message must say."""
 
 import gzip
+import io
+import lzma
+import pickle
+import tarfile
 
 import onnx
 from onnx import helper
@@ -44,6 +48,12 @@ def _claiming_terabytes():
     return model.SerializeToString()
 
 
+def _tarball():
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("model/final.mdl"))
+    return data.getvalue()
+
+
 def _with_weights_file(change):
     return lambda path: change(save_external(weighted(), path, "w.bin").with_name("w.bin"))
 
@@ -63,6 +73,15 @@ UNREADABLE = {
     "kaldi text": (b"<Nnet3> \ninput-node name=input dim=40\n", "onnxgraft kaldi"),
     "checkpoint": (b"PK\x03\x04" + bytes(100), "zip archive"),
     "gzip": (gzip.compress(bytes(1 << 20)) * 50, "gzip"),
+    "tar": (_tarball(), "tar archive; unpack it"),
+    "xz": (lzma.compress(_GOOD), "unpack it"),
+    "ort": (b"\x14\0\0\0ORTM" + bytes(100), ".ort format"),
+    "tflite": (b"\x08\0\0\0TFL3" + bytes(100), "TFLite"),
+    "safetensors": ((0x3A08).to_bytes(8, "little") + b'{"w":{"dtype":"F32"', "safetensors"),
+    "gguf": (b"GGUF\x03\0\0\0", "GGUF"),
+    "hdf5": (b"\x89HDF\r\n\x1a\n", "HDF5"),
+    "pickle": (pickle.dumps({"w": [1.0]}), "pickle"),
+    "wav": (b"RIFF\n\0\0\0WAVEfmt ", "sound"),
     "text": (b'<ir_version: 8, opset_import: ["": 17]>', "suffix .onnxtxt"),
     "a tensor": (helper.make_tensor("t", 1, [1], [1]).SerializeToString(), "another format"),
     "header of gigabytes": (b"\x08\x08\x3a\xff\xff\xff\xff\x7f" + bytes(100), "cut short"),

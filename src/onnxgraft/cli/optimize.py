@@ -30,8 +30,11 @@ def _names(flag: str, text: str) -> object:
 
 def command(
     model: options.ModelPath,
-    out: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="The same as -o OUT.", show_default=False)] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="The file to write.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Argument(metavar="[OUT]", help="The same as -o OUT.", parser=options.output_file, show_default=False),
+    ] = None,
+    output: Annotated[Path | None, options.output_option()] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="Convert to this opset.")] = None,
     input_shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME:1,3,224,224", help="Fix an input's sizes; -1 leaves one open.")
@@ -64,6 +67,7 @@ def command(
     if target is None or (output and out):
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
     shapes, sizes = dict(map(_parse_shape, input_shape or ())), dict(map(_parse_dim, options.words(dim)))
+    options.spare_inputs(target, [feed])
     arrays = options.read_feed(feed)
     source = options.open_model(model, quiet=quiet)
     before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)

@@ -21,8 +21,7 @@ _FORMATS: dict[str, Callable[[Program], bytes]] = {
 def command(
     model: options.ModelPath,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="OUT", help="Draw to an .svg or .dot file, or list to a .txt file."),
+        Path | None, options.output_option("Draw to an .svg or .dot file, or list to a .txt file.")
     ] = None,
     full_names: Annotated[
         bool, typer.Option("--full-names", help="Keep the model's names for results, and list every weight.")
@@ -41,6 +40,7 @@ def command(
     if output is None:
         console.result(as_text(program))
         return
+    options.spare_inputs(output, [model, *source.weight_files])
     with console.working(f"Writing {output}", quiet=quiet):
         content = _FORMATS[output.suffix.lower()](program)
     with replacing(output) as file:

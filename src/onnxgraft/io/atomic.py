@@ -17,6 +17,13 @@ def entry_of(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
+def output_path(name: str | os.PathLike[str]) -> Path:
+    """`Path` alone would take `new/` for the file `new`."""
+    if os.fspath(name).endswith(("/", os.sep)):
+        raise GraftError(f"cannot write {name}: it is a folder; name a file in it")
+    return Path(name)
+
+
 class Staging:
     """Temporary files beside `target`. Those not renamed or kept by the end are removed."""
 

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io import signatures
 from onnxgraft.io.external import ExternalWeights
 from onnxgraft.io.storage import WeightFile
 from onnxgraft.io.text import TEXT_SUFFIX, parse_text
@@ -16,20 +17,15 @@ from onnxgraft.io.wire import RAW_DATA, TOO_DEEP, CutShortError, Splicer
 from onnxgraft.ir.tensor import Span
 
 LARGE_BYTES = 1024
+# The field that models start with.
+MODEL_START = b"\x08"
 
 _PLACE = struct.Struct("<3Q")
-_LOOKALIKES = {
-    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
-    rb"(?i)\s*<(!doctype|html|\?xml|head)": "it is a web page; download the raw file",
-    rb"\0B|\s*<(Nnet|TransitionModel|DiagGMM)": "it is a Kaldi file; convert it with `onnxgraft kaldi`",
-    rb"PK\x03\x04": "it is a zip archive, perhaps a PyTorch checkpoint; unpack or export it first",
-    rb"\x1f\x8b": "it is compressed with gzip; unpack it first",
-}
 
 
 def describe_lookalike(head: bytes) -> str | None:
-    """What a file is that people often mistake for a model, from its first bytes."""
-    return next((text for pattern, text in _LOOKALIKES.items() if re.match(pattern, head)), None)
+    """For callers that have yet to move to `signatures`."""
+    return None if (found := signatures.describe_lookalike(head)) == signatures.SOUND else found
 
 
 class ModelFile:
@@ -49,7 +45,7 @@ class ModelFile:
         self.proto = self._parse_text() if path.suffix.lower() == TEXT_SUFFIX else self._parse_binary()
 
     def _parse_text(self) -> ModelProto:
-        if lookalike := describe_lookalike(self._file.read(0, 64)):
+        if lookalike := signatures.describe_lookalike(self._file.read(0, signatures.HEAD_BYTES)):
             raise GraftError(f"not ONNX text: {lookalike}")
         try:
             return parse_text(self.path.read_text("utf-8-sig"))
@@ -57,7 +53,7 @@ class ModelFile:
             raise GraftError("not ONNX text: it is not UTF-8; save it as that, or name a binary model .onnx") from None
 
     def _parse_binary(self) -> ModelProto:
-        head = self._file.read(0, 64)
+        head = self._file.read(0, signatures.HEAD_BYTES)
         reason = "it is damaged, or in another format"
         if re.match(rb"\W*<\s*ir_version", head):
             raise GraftError(f"this is ONNX text; give it the suffix {TEXT_SUFFIX}")
@@ -70,12 +66,12 @@ class ModelFile:
                 return proto
             reason = "it has no graph, so it is cut short or in another format"
         except CutShortError:
-            if head.startswith(b"\x08"):  # the field that models start with
+            if head.startswith(MODEL_START) and not signatures.describe_lookalike(head):
                 raise GraftError("the file is cut short; download or copy it again") from None
         except DecodeError as error:
             if re.search("(?i)deep|depth", str(error)):
                 reason = TOO_DEEP
-        raise GraftError(f"not an ONNX model: {describe_lookalike(head) or reason}")
+        raise GraftError(f"not an ONNX model: {signatures.describe_lookalike(head) or reason}")
 
     def _note(self, field: int, start: int, end: int) -> tuple[int, bytes]:
         return RAW_DATA, self._token + _PLACE.pack(start, end - start, field)
