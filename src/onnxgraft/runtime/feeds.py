@@ -1,20 +1,84 @@
 """Inputs on which to run a model."""
 
+from __future__ import annotations
+
+import functools
 import math
+import os
+import pickle
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.errors import GraftError, about, did_you_mean
+from onnxgraft.io.storage import OpenFile
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model import Model
 
 _MOST_ELEMENTS, _MOST_AXES = 1 << 27, 32
+
+Arrays: TypeAlias = Mapping[str, npt.ArrayLike]
+# What `feed=` takes.
+AnyFeed: TypeAlias = Arrays | Iterable[Arrays]
+
+
+class Feed(NamedTuple):
+    """The inputs of one run. `label` names them in messages."""
+
+    label: str
+    read: Callable[[], Arrays]
+
+    def inputs_of(self, model: Model) -> dict[str, Any]:
+        arrays = self.read()
+        with about(self.label):
+            return checked_feed(model, arrays)
+
+
+class Feeds(Iterable[Arrays]):
+    """Feeds that can be gone through again and again, with one in memory at a time."""
+
+    def __init__(self, items: Iterable[Feed]) -> None:
+        self.items = list(items)
+
+    @classmethod
+    def of(cls, feed: AnyFeed) -> Feeds:
+        if isinstance(feed, Feeds):
+            return feed
+        if isinstance(feed, Mapping):
+            return cls([Feed("the feed", functools.partial(dict, feed))])
+        if isinstance(feed, str | bytes) or not isinstance(feed, Iterable):
+            raise GraftError(f"`feed` takes arrays by input name, or an iterable of such, not {type(feed).__name__}")
+        # A generator can be read only once, so what it gives waits on disk.
+        items, shelf = [], None if isinstance(feed, Sequence) else Shelf()
+        for number, arrays in enumerate(feed, 1):
+            if not isinstance(arrays, Mapping):
+                raise GraftError(f"feed {number} is {type(arrays).__name__}, and not arrays by input name")
+            items.append(Feed(f"feed {number}", shelf.put(dict(arrays)) if shelf else functools.partial(dict, arrays)))
+        if not items:
+            raise GraftError("`feed` is empty")
+        return cls(items)
+
+    def __iter__(self) -> Iterator[Arrays]:
+        return (item.read() for item in self.items)
+
+
+class Shelf:
+    """Keeps arrays in a temporary file."""
+
+    def __init__(self) -> None:
+        self._storage = OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
+
+    def put(self, arrays: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+        """Returns the function that reads them again."""
+        start = self._storage.file.seek(0, os.SEEK_END)
+        length = self._storage.file.write(pickle.dumps(arrays))
+        return lambda: dict(pickle.loads(self._storage.read(start, length)))
 
 
 def required_inputs(model: Model) -> list[Value]:
@@ -34,7 +98,7 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise GraftError(f"{path}: not an .npz file of arrays; write one with numpy.savez(path, name=array)") from None
 
 
-def checked_feed(model: Model, feed: Mapping[str, npt.ArrayLike]) -> dict[str, Any]:
+def checked_feed(model: Model, feed: Arrays) -> dict[str, Any]:
     """The user's arrays, in the inputs' element types where that keeps their kind."""
     inputs = {value.name: value for value in model.graph.inputs}
     for name in feed:
@@ -52,7 +116,17 @@ def _converted(data: npt.ArrayLike, value: Value) -> Any:
     array = np.asarray(data)
     if not np.can_cast(array.dtype, value.dtype.numpy, "same_kind"):
         raise GraftError(f"the input {value.name!r} is {value.dtype}, but the feed has {array.dtype}")
+    require_fit(array, value)
     return array.astype(value.dtype.numpy, copy=False)
+
+
+def require_fit(array: Array, value: Value) -> None:
+    if value.shape is None:
+        return
+    fixed = ((a, b) for a, b in zip(value.shape, array.shape, strict=False) if isinstance(a, int) and a >= 0)
+    if array.ndim != value.rank or any(a != b for a, b in fixed):
+        rank = ", of another rank" if array.ndim != value.rank else ""
+        raise GraftError(f"the input {value.name!r} is {value.known}, but gets {list(array.shape)}{rank}")
 
 
 def generated_feed(model: Model, other: Model, batch: int, length: int) -> dict[str, Array]:
