@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnxgraft import GraftError
-from onnxgraft.kaldi.reader import Reader, opened
+from onnxgraft.io.kaldi import Reader, opened
 
 MATRIX = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)
 

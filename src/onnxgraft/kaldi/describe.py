@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io.kaldi import opened
 from onnxgraft.kaldi.formats.files import Nnet, read_nnet
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
 from onnxgraft.kaldi.options import Options
-from onnxgraft.kaldi.reader import opened
 from onnxgraft.kaldi.signals.order import postorder
 
 # Arrays that training keeps for its own use.

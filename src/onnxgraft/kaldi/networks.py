@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.io.kaldi import opened
 from onnxgraft.ir import DType
 from onnxgraft.kaldi.compiler.build import build_network
 from onnxgraft.kaldi.formats.files import Nnet, read_nnet
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
 from onnxgraft.kaldi.options import FRAMES_PER_CHUNK, Options, flag
-from onnxgraft.kaldi.reader import opened
 from onnxgraft.kaldi.signals.kinds import LayerError
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io.kaldi import quoted
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.reader import quoted
 from onnxgraft.running import tables
 
 

@@ -17,9 +17,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.loading import describe_lookalike
+from onnxgraft.io.kaldi import Reader, quoted
+from onnxgraft.io.signatures import HEAD_BYTES, SOUND, describe_lookalike
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.reader import Reader, quoted
 
 _SPECIFIER = re.compile(r"((?:[a-z]+,)*(?:ark|scp)(?:,[a-z]+)*):(.*)", re.DOTALL)
 _PLACE = re.compile(r"(.+?)(?::(\d{1,18}))?(?:\[(\d{1,9}:\d{1,9}|:)(?:,(\d{1,9}:\d{1,9}|:))?\])?", re.DOTALL)
@@ -122,12 +122,12 @@ def content_of(place: str, allow_pipes: bool, offset: int = 0) -> Iterator[Conte
         # Sound cannot be decoded without seeking.
         file = stream if stream.seekable() else io.BytesIO(stream.read())
         file.seek(offset)
-        if not (head := file.read(64)):
+        if not (head := file.read(HEAD_BYTES)):
             raise GraftError("the file is cut short" if offset else "the file is empty")
         file.seek(offset)
         if offset or re.match(rb"\0B|\s*\[", head):
             yield _read_content(file)
-        elif lookalike := describe_lookalike(head):
+        elif (lookalike := describe_lookalike(head)) and lookalike != SOUND:
             raise GraftError(lookalike)
         else:
             yield file

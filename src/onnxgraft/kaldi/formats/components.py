@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.kaldi.reader import Reader, quoted
+from onnxgraft.io.kaldi import Reader, quoted
 from onnxgraft.kaldi.signals.availability import Availability
 from onnxgraft.kaldi.signals.kinds import MAX_DIM, Signal
 

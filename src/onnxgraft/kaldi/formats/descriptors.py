@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.kaldi.reader import quoted
+from onnxgraft.io.kaldi import quoted
 from onnxgraft.kaldi.signals import algebra, availability
 from onnxgraft.kaldi.signals.availability import ALWAYS, MAX_PERIOD, Availability
 from onnxgraft.kaldi.signals.kinds import Signal, checked_dim

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TypeAlias
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.loading import describe_lookalike
+from onnxgraft.io.kaldi import Reader, quoted
+from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
 from onnxgraft.kaldi.formats.nnet1 import NNET1, Nnet1
 from onnxgraft.kaldi.formats.nnet2 import Nnet2
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
-from onnxgraft.kaldi.reader import Reader, quoted
 
 Nnet: TypeAlias = Nnet1 | Nnet2 | Nnet3
 
@@ -50,15 +50,16 @@ def read_nnet(reader: Reader) -> Nnet:
 
 
 def _describe(reader: Reader) -> str:
-    head = reader.data[:64]
+    head = reader.data[:HEAD_BYTES]
     if reader.peek() in ("<DiagGMM>", "<FullGMM>", "<DIMENSION>"):
         return "it is a GMM model"
     if re.match(rb"\x08[\x01-\x1f][\x12-\x42]|\s*<\s*ir_version", head):
         return "it is an ONNX model already"
+    if not reader.binary and (lookalike := describe_lookalike(head)):
+        return lookalike
     if re.search(rb"(?m)^\s*(input-node|component|input) .*=", reader.data[:4096]):
         return "it is a config file without weights; give the trained model, such as final.mdl"
-    lookalike = None if reader.binary else describe_lookalike(head)
-    return lookalike or f"it starts with {quoted(reader.peek())}, not <Nnet3>, <Nnet> or <TransitionModel>"
+    return f"it starts with {quoted(reader.peek())}, not <Nnet3>, <Nnet> or <TransitionModel>"
 
 
 def _skip_transition_model(reader: Reader) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.io.kaldi import Reader, opened
 from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi.formats import common
 from onnxgraft.kaldi.formats.components import Component, Generation, Layer
 from onnxgraft.kaldi.options import Options
-from onnxgraft.kaldi.reader import Reader, opened
 from onnxgraft.kaldi.signals import availability
 from onnxgraft.kaldi.signals.algebra import add, affine, append, apply, mapped, scaled, select, share, shift, split
 from onnxgraft.kaldi.signals.blocks import SMALLEST_PROBABILITY, convolved, layout, pooled, quotient, reduced, take

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io.kaldi import Reader
 from onnxgraft.ir import Array
 from onnxgraft.kaldi.formats import common
 from onnxgraft.kaldi.formats.common import GRADIENT, WEIGHTS
 from onnxgraft.kaldi.formats.components import Component, Generation, Layer
 from onnxgraft.kaldi.options import Options
-from onnxgraft.kaldi.reader import Reader
 from onnxgraft.kaldi.signals.algebra import affine, append, apply, columns, scaled, shift, splice
 from onnxgraft.kaldi.signals.availability import MAX_CONTEXT
 from onnxgraft.kaldi.signals.blocks import (

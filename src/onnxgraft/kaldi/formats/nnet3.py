@@ -9,13 +9,13 @@ from typing import NoReturn
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
+from onnxgraft.io.kaldi import Reader, quoted
 from onnxgraft.ir import Array
 from onnxgraft.kaldi.formats import descriptors, nnet3_layers  # noqa: F401 (declares components)
 from onnxgraft.kaldi.formats.components import Component, Statistics
 from onnxgraft.kaldi.formats.descriptors import Descriptor, Source, Timed
 from onnxgraft.kaldi.formats.nnet3_components import NNET3
 from onnxgraft.kaldi.options import Options
-from onnxgraft.kaldi.reader import Reader, quoted
 from onnxgraft.kaldi.signals import algebra, availability
 from onnxgraft.kaldi.signals.availability import ALWAYS, FEATURES, IVECTOR, NEVER
 from onnxgraft.kaldi.signals.blocks import quotient

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnxgraft.audio.limits import require_count
 from onnxgraft.errors import GraftError
+from onnxgraft.io.kaldi import Reader
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.reader import Reader
 from onnxgraft.kaldi.vosk.cmvn import CmvnOptions, OnlineCmvn
 from onnxgraft.kaldi.vosk.files import checked, read_options, reading
 

@@ -10,9 +10,9 @@ import numpy as np
 from onnxgraft.audio import conf
 from onnxgraft.audio.kaldi_options import COMMON
 from onnxgraft.errors import GraftError, about
-from onnxgraft.io.loading import describe_lookalike
+from onnxgraft.io.kaldi import Reader, opened
+from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.reader import Reader, opened
 
 _Options = TypeVar("_Options")
 
@@ -23,7 +23,8 @@ _LARGEST = 1e15
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[Reader]:
     with opened(path) as reader:
-        if not reader.data.startswith((b"\0B", b"<DiagGMM")) and (lookalike := describe_lookalike(reader.data[:64])):
+        head = reader.data[:HEAD_BYTES]
+        if not head.startswith((b"\0B", b"<DiagGMM")) and (lookalike := describe_lookalike(head)):
             raise GraftError(lookalike)
         yield reader
 
