@@ -10,10 +10,9 @@ import typer
 
 import onnxgraft
 from onnxgraft.cli import console
+from onnxgraft.cli.commands import COMMANDS
 from onnxgraft.errors import GraftError, GraftWarning
 
-# Each is the function `command` of the module of that name.
-COMMANDS = tuple("optimize inspect compare merge extract kaldi features run compress expand show".split())
 _OBJECTS_BETWEEN_COLLECTIONS = 5_000_000
 
 
