@@ -58,6 +58,13 @@ def split(count):
     return model([node("Split", ["x"], parts), *readers, node("Sum", [f"r{part}" for part in parts], ["y"])])
 
 
+def slices(count):
+    """Each has a length of its own, as the axis may be too short for it."""
+    bounds = [numpy_helper.from_array(np.array([i]), f"c{i}") for i in range(count + 1)]
+    cuts = [node("Slice", ["x", f"c{i}", f"c{i + 1}", "c0"], [f"p{i}"]) for i in reversed(range(count))]
+    return model([*cuts, node("Concat", [cut.output[0] for cut in cuts], ["y"], axis=0)], weights=bounds)
+
+
 def chain(count, step, **parts):
     names = ["x", *(f"v{i}" for i in range(1, count)), "y"]
     return model([step(i, names[i], names[i + 1]) for i in range(count)], **parts)
@@ -85,7 +92,7 @@ def weights(count):
     return chain(count, lambda i, x, y: node("PRelu", [x, f"w{i}"], [y]), weights=data)
 
 
-SHAPES = {shape.__name__: shape for shape in (wide, outputs, inputs, split, subgraphs, functions, weights)}
+SHAPES = {shape.__name__: shape for shape in (wide, outputs, inputs, split, slices, subgraphs, functions, weights)}
 JOBS = {
     "load": lambda _, path: onnxgraft.load(path),
     "save": lambda source, path: source.save(path.with_name("out.onnx")),

@@ -1,25 +1,28 @@
-"""Optimise, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models."""
+"""Optimise, quantise, adapt, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
-from onnxgraft.jobs.compare import compare
-from onnxgraft.jobs.compress import compress
-from onnxgraft.jobs.expand import expand
-from onnxgraft.jobs.extract import extract
-from onnxgraft.jobs.fold_constants import fold_constants
-from onnxgraft.jobs.infer_shapes import infer_shapes
-from onnxgraft.jobs.merge import merge
-from onnxgraft.jobs.optimize import optimize
-from onnxgraft.jobs.prune import prune
 from onnxgraft.model import Model, load
 from onnxgraft.ops import Builder
 from onnxgraft.rewrite import rule
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from onnxgraft.jobs.compare import compare
+    from onnxgraft.jobs.compress import compress
+    from onnxgraft.jobs.expand import expand
+    from onnxgraft.jobs.extract import extract
+    from onnxgraft.jobs.fold_constants import fold_constants
+    from onnxgraft.jobs.infer_shapes import infer_shapes
+    from onnxgraft.jobs.merge import merge
+    from onnxgraft.jobs.optimize import optimize
+    from onnxgraft.jobs.profile import profile
+    from onnxgraft.jobs.prune import prune
+    from onnxgraft.jobs.run import run
 
+__version__ = "0.1.0"
 __all__ = [
     "Builder",
     "DType",
@@ -40,13 +43,23 @@ __all__ = [
     "load",
     "merge",
     "optimize",
+    "profile",
     "prune",
     "rule",
+    "run",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`onnxgraft.audio` and `onnxgraft.kaldi` are imported on first use."""
-    if name in ("audio", "kaldi"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "audio", "kaldi"})
+
+
+if not TYPE_CHECKING:  # a type checker would take any name for granted
+
+    def __getattr__(name: str) -> Any:
+        """Jobs, `audio` and `kaldi` are imported on first use, so that a command loads only what it needs."""
+        if name in ("audio", "kaldi"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name in __all__:
+            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.jobs.{name}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,6 +12,7 @@ from typing import Any
 from onnx import ModelProto, helper
 
 from onnxgraft.errors import GraftError
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.io import saving
 from onnxgraft.io.atomic import entry_of, output_path
 from onnxgraft.io.loading import ModelFile
@@ -99,6 +100,8 @@ class Model:
     @classmethod
     def from_proto(cls, proto: ModelProto) -> Model:
         """A model that later changes to `proto` do not reach."""
+        if not isinstance(proto, ModelProto):
+            raise GraftError(f"`proto` must be an onnx.ModelProto, not {type(proto).__name__}")
         private = ModelProto()
         private.CopyFrom(proto)
         return cls.read(private, Reader(private.ir_version))
@@ -148,6 +151,7 @@ class Model:
         Weights go to `PATH.data` if `external_data` says so (by default: if they came from an
         external file), and always where the model would pass 2 GB.
         """
+        check_arguments(Model.save, locals())
         self.write_files(output_path(path), external_data)
 
     def write_files(self, path: Path, external_data: bool | None) -> list[Path]:
@@ -197,9 +201,13 @@ def _unpickled(pickled: Pickled, weight_files: dict[Path, Path]) -> Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Opens an `.onnx` or `.onnxtxt` file. Weights stay on disk until their values are needed."""
+    if isinstance(path, ModelProto):
+        raise GraftError("`load` takes a path; jobs take a proto as it is, and Model.from_proto(proto) makes a Model")
+    check_arguments(load, locals())
     try:
         file = ModelFile(Path(path))
         model = Model.read(file.proto, Reader(file.proto.ir_version, file.locate))
+        file.require_same_weights()
     except OSError as error:
         raise GraftError(f"{path}: {error.strerror or error}") from None
     except GraftError as error:

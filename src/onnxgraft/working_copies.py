@@ -1,5 +1,6 @@
 """From the model or proto that a job is given to a copy that it may change, and back to the same kind of thing."""
 
+import os
 from typing import Any, TypeVar, cast
 
 from onnx import FunctionProto, GraphProto, ModelProto
@@ -9,7 +10,7 @@ from onnxgraft.io.reader import Reader
 from onnxgraft.io.writer import Writer
 from onnxgraft.ir import Function
 from onnxgraft.ir.names import settle_names
-from onnxgraft.model import Model
+from onnxgraft.model import Model, load
 
 AnyModel = TypeVar("AnyModel", Model, ModelProto)
 AnyGraph = TypeVar("AnyGraph", Model, ModelProto, GraphProto)
@@ -29,6 +30,18 @@ def working_copy(source: Model | ModelProto | GraphProto, opset: int | None = No
             return Model(Reader().graph(source, {"": opset or DEFAULT_OPSET}))
     hint = ": open it with onnxgraft.load(path)" if hasattr(source, "__fspath__") or isinstance(source, str) else ""
     raise GraftError(f"expected a Model or an onnx.ModelProto, not {type(source).__name__}{hint}")
+
+
+def named_copy(source: Model | ModelProto) -> Model:
+    """A working copy whose values have the names that they would have in a file."""
+    model = working_copy(source)
+    for root in model.roots():
+        settle_names(root)
+    return model
+
+
+def opened(source: str | os.PathLike[str] | Model | ModelProto) -> Model:
+    return load(source) if isinstance(source, str | os.PathLike) else working_copy(source)
 
 
 def refuse_opset(source: Model | ModelProto | GraphProto, opset: int | None) -> None:

@@ -124,12 +124,38 @@ def test_options_that_give_facts(cli, flags, gone):
     assert {"s", "n", "same"} - computed == set(gone.split())
 
 
+def test_a_new_operator_is_shown_among_many_changes(cli):
+    dead = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Neg Relu Round Sign Sin Sinh".split()
+    body = " ".join(f"{op}{copy} = {op}(x)" for op in dead for copy in "ab")
+    model = f"(float[N] x) => (float[N] y) {{ {body} p = Softplus(x)  t = Tanh(p)  y = Mul(x, t) }}"
+    onnx.save(parse(model), "m.onnx")
+    assert ["Mish", "0", "1"] in [line.split() for line in cli("optimize", "m.onnx", "o.onnx").out.splitlines()]
+
+
+def test_all_commands_count_nodes_alike(cli):
+    text = "(float[N] x) => (float[N] y) { k = Constant<value_float=2.0>()  a = Mul(x, k)  b = Sin(a)  y = Cos(b) }"
+    onnx.save(parse(text), "m.onnx")
+    before = json.loads(cli("compress", "m.onnx", "-o", "short.onnx", "--json").out)["before"]
+    assert (before["main_graph_nodes"], before["stored_nodes"]) == (3, 3)
+    for file in ("m.onnx", "short.onnx"):
+        assert json.loads(cli("inspect", file, "--json").out)["nodes"] == 3
+        assert json.loads(cli("optimize", file, "o.onnx", "--json").out)["before"]["nodes"] == 3
+        assert ": 3 nodes" in cli("extract", file, "-o", "o.onnx").out
+
+
+@pytest.mark.parametrize(("folder", "network"), [("speech", "final.mdl"), ("speaker", "final.ext.raw")])
+def test_a_vosk_folder_is_described_or_named(cli, folder, network):
+    path = Path(__file__).parents[1] / "kaldi" / "vosk" / "cases" / folder
+    assert [words in cli("inspect", path).out for words in ("Kaldi nnet3", network, "onnxgraft kaldi")] == [True] * 3
+    assert "a Vosk folder; convert it with `onnxgraft kaldi`" in cli("show", path).err
+
+
 def test_choosing_rules(cli):
     text = """(float[N] x) => (float[N] y) { a = local.F(x)  b = Sin(x)  y = Sub(a, b) }
         <domain: "local", opset_import: ["": 18]> F (p) => (q) { q = Sin(p) }"""
     assert operators(optimized(cli, text)) == ["Sin", "Sub"]
     assert operators(optimized(cli, text, "--keep-functions")) == ["F", "Sin", "Sub", "Sin"]
-    for flags in ("--skip share-nodes", "--only inline-functions"):
+    for flags in ("--skip share-nodes", "--only inline-functions", "--skip Share-*", "--only *-functions"):
         assert operators(optimized(cli, text, *flags.split())) == ["Sin", "Sin", "Sub"]
     assert operators(optimized(cli, text, "--only", "inline-functions", "--enable", "share-nodes")) == ["Sin", "Sub"]
     assert "share-nodes" in cli("optimize", "--list-rules").out
@@ -148,6 +174,7 @@ def test_choosing_rules(cli):
         ("o.onnx --dim W=99999999999999999999", 1, "cannot be"),
         ("o.onnx --dim bacth=1", 1, "did you mean 'batch'"),
         ("o.onnx --skip share-node", 1, "did you mean 'share-nodes'"),
+        ("o.onnx --skip unfold-*", 1, "no rule 'unfold-*'"),
         ("no/o.onnx", 1, "the folder no does not exist"),
         ("new/", 1, "new/: it is a folder"),
         ("-o new/", 1, "new/: it is a folder"),
@@ -177,6 +204,18 @@ def test_long_work_shows_progress(capsys, monkeypatch):
         while not (err := capsys.readouterr().err):
             time.sleep(0.01)
     assert err.startswith("Reading m.onnx ...")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without telling it")
+def test_sigterm_leaves_no_temporary_file(tmp_path):
+    onnx.save(weighted(), tmp_path / "m.onnx")
+    program = """if True:
+        import os, signal, onnxgraft.cli
+        os.replace = lambda *_: signal.raise_signal(signal.SIGTERM)
+        onnxgraft.cli.run()"""
+    arguments = ["optimize", tmp_path / "m.onnx", tmp_path / "out.onnx", "--external-data"]
+    assert subprocess.run([sys.executable, "-c", program, *arguments], check=False).returncode == 143
+    assert [file.name for file in tmp_path.iterdir()] == ["m.onnx"]
 
 
 def test_version(cli):

@@ -44,6 +44,7 @@ def test_a_word_is_a_name_and_a_position_has_a_sign(cli, numbered, flags):
         (["merge", "a.onnx", "a.onnx"], 1, "a.onnx + a.onnx: the outputs of model 1"),
         (["merge", "a.onnx", "missing.onnx"], 1, "missing.onnx"),
         (["extract", "b.onnx", "--inputs", "a"], 1, "b.onnx: the output 'y' needs the input 'b'"),
+        (["extract", "b.onnx", "--outputs", "sub_1"], 1, "--full-names"),
         (["optimize", "b.onnx", "--opset", "99"], 1, "choose one from 7 to"),
     ],
 )
@@ -56,5 +57,5 @@ def test_a_warning_names_the_highest_opset_that_runs(cli):
     onnx.save(unary("RandomNormalLike"), "noise.onnx")
     assert cli("optimize", "noise.onnx", "-o", "out.onnx", "--opset", "21").err == ""
     outcome = cli("optimize", "noise.onnx", "-o", "out.onnx", "--opset", "23")
-    assert "lacks RandomNormalLike in opset 23; the highest opset in which it runs this model is 21" in outcome.err
+    assert "RandomNormalLike for float in opset 23; the highest opset in which it runs this model is 21" in outcome.err
     assert onnx.load("out.onnx").opset_import[0].version == 23

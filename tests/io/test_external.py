@@ -171,3 +171,30 @@ def test_the_weights_of_another_model_are_not_overwritten(tmp_path, output):
     with pytest.raises(GraftError, match=r"the weights of .*backup\.onnx"):
         onnxgraft.optimize(onnxgraft.load(renamed)).save(tmp_path / output)
     assert scale_of(renamed) == 2
+
+
+@pytest.mark.parametrize(("renamed", "location"), [("v1.onnx", "m.onnx.data"), ("m.onnx.old", "./m.onnx.data")])
+def test_nor_are_those_of_a_model_that_is_no_input(tmp_path, renamed, location):
+    old = save_external(weighted(2), path := tmp_path / "m.onnx", location).rename(tmp_path / renamed)
+    (tmp_path / "damaged.onnx").write_bytes(b"\x08")
+    new = onnxgraft.Model.from_proto(weighted(3))
+    with pytest.raises(GraftError, match=f"the weights of .*{renamed}"):
+        new.save(path, external_data=True)
+    assert scale_of(old) == 2
+    old.rename(path)
+    (tmp_path / "latest.onnx").symlink_to(path)
+    new.save(path, external_data=True)
+    assert scale_of(path) == 3
+
+
+@pytest.mark.parametrize("parts", [2, 200])
+def test_what_shape_inference_reads_stays_in_the_model(tmp_path, parts):
+    names = ", ".join(f"p{part}" for part in range(parts))
+    model = parse(f"""(float[{parts},32] x) => (float[32] y) <int64[{parts}] sizes = {{{",".join("1" * parts)}}},
+        int64[1] axes = {{0}}> {{ t = MatMul(x, w)  {names} = Split(t, sizes)  y = Squeeze(p1, axes) }}""")
+    model.graph.initializer.extend(weighted().graph.initializer)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    onnxgraft.load(save_external(model, tmp_path / "a.onnx")).save(tmp_path / "b.onnx")
+    assert (tmp_path / "b.onnx.data").stat().st_size == 4096
+    assert set(run(tmp_path / "b.onnx", {"x": np.ones((parts, 32), np.float32)})[0]) == {32}

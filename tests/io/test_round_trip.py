@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 import onnxgraft
 from onnxgraft import GraftError, Model
 from onnxgraft.io import saving
+from onnxgraft.io.signatures import HEAD_BYTES
 from onnxgraft.io.storage import WeightFile
 from onnxgraft.io.wire import Splicer
 from tests.io.samples import everything, scale_of, weighted
@@ -78,7 +79,7 @@ def test_loading_reads_no_weights(tmp_path, monkeypatch):
     reads, read = [], WeightFile.read
     monkeypatch.setattr(WeightFile, "read", lambda file, at, size: reads.append(size) or read(file, at, size))
     graph = onnxgraft.load(tmp_path / "m.onnx").graph
-    assert sum(reads) < 100
+    assert sum(reads) <= HEAD_BYTES
     assert graph.value("w").numpy().sum() == graph.value("c").numpy().sum() == 1024
     assert sum(reads) > 8192
 

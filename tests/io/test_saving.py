@@ -5,8 +5,13 @@ import itertools
 import os
 import shutil
 import stat
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -152,3 +157,57 @@ def test_a_read_only_output_is_kept(tmp_path, monkeypatch):
     with pytest.raises(GraftError, match="read-only"):
         shifted(path).save(path)
     assert scale_of(path) == 1
+
+
+def test_new_weights_get_the_permissions_of_their_model(tmp_path):
+    (path := write(1, tmp_path / "m.onnx", external=False)).chmod(0o600)
+    shifted(path).save(path, external_data=True)
+    assert Path(f"{path}.data").stat().st_mode == path.stat().st_mode
+
+
+def test_a_second_writer_waits_until_both_files_are_in_place(tmp_path, monkeypatch):
+    first, second = shifted(write(1, tmp_path / "in.onnx", external=True)), onnxgraft.Model.from_proto(weighted(5))
+    rival = threading.Thread(target=lambda: second.save(tmp_path / "m.onnx", external_data=True))
+    replace = storage.WeightFile.replace
+
+    def interrupted(new, path):
+        replace(new, path)
+        if rival.ident is None:
+            rival.start()
+            rival.join(0.2)
+
+    monkeypatch.setattr(storage.WeightFile, "replace", interrupted)
+    first.save(tmp_path / "m.onnx")
+    rival.join()
+    assert (scale_of(tmp_path / "m.onnx"), list(tmp_path.glob("*.tmp"))) == (5, [])
+
+
+def test_a_model_that_is_replaced_while_it_loads_does_not_get_the_new_weights(tmp_path, monkeypatch):
+    new, read = shifted(path := write(1, tmp_path / "m.onnx", external=True)), onnxgraft.Model.read
+    monkeypatch.setattr(onnxgraft.Model, "read", lambda *arguments: new.save(path) or read(*arguments))
+    with pytest.raises(GraftError, match="has changed"):
+        onnxgraft.load(path)
+
+
+def test_saving_while_another_thread_loads(tmp_path):
+    path, interval = write(1, tmp_path / "m.onnx", external=False), sys.getswitchinterval()
+    _many_to_go_through = [storage.WeightFile(path) for _ in range(2000)]
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(lambda: [onnxgraft.load(path) for _ in range(200)])
+            while not loading.done():
+                onnxgraft.Model.from_proto(weighted(2)).save(tmp_path / "out.onnx")
+    finally:
+        sys.setswitchinterval(interval)
+    assert (scale_of(tmp_path / "out.onnx"), loading.result()[-1].to_proto()) == (2, weighted(1))
+
+
+def test_a_full_temporary_folder_is_named(monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    with pytest.raises(GraftError, match="No space left; set TMPDIR") as refusal:
+        storage.Spill().store(Tensor(np.zeros(1 << 24, np.uint8)))
+    assert tempfile.gettempdir() in str(refusal.value)

@@ -176,14 +176,14 @@ def test_function_bodies_pass_on_their_attributes(form):
     assert len(assert_faithful(model, **form).functions[0].node) == 4
 
 
-def test_unknown_operators_repeat_too():
+def test_unknown_operators_stay_out_of_functions():
     steps = (f"a{i} = com.microsoft.Gelu(x{i})  b{i} = Neg(a{i})  x{i + 1} = Add(b{i}, x{i})" for i in range(3))
     model = parse(f"(float[N] x0) => (float[N] x3) {{ {' '.join(steps)} }}", imports='"com.microsoft": 1')
     model.graph.value_info.extend(
         helper.make_tensor_value_info(f"a{i}", TensorProto.FLOAT, [f"n{i}"]) for i in range(3)
     )
     short = assert_faithful(model)
-    assert len(short.graph.node) == 3
+    assert [node.op_type for node in short.graph.node] == ["Gelu", "Neg_Add"] * 3
     assert [info.type.tensor_type.elem_type for info in expand(short).graph.value_info] == [TensorProto.FLOAT] * 3
 
 

@@ -79,6 +79,12 @@ FOLD = [
     (18, CELL, "y = RNN<hidden_size=1, clip=0.5>(k, w, w)"),
     (18, CELL + ", int32[1] n = {1}", "y = RNN<hidden_size=1>(k, w, w, , n)"),
     (18, "float k = {2}", "y = NonZero(k)"),
+    (21, "float[3] k = {2.7,-2.7,0.9}", "a = Cast<to=22>(k)  y = Cast<to=1>(a)"),
+    (21, "float[2] k = {1000,-500}", "a = Cast<to=17, saturate=0>(k)  y = Cast<to=1>(a)"),
+    (13, "float[2] k = {-9000,9000}, float s = {0.000001}", "y = QuantizeLinear(k, s)"),
+    (13, "uint8[1,1,1,2] k = {0,1}, float[4] s = {1,1,1,2}", 'y = Resize<mode="linear">(k, , s)'),
+    (18, "float[5] k = {1,5,3,4,2}, int64[1] n = {3}", "y, i = TopK<sorted=0>(k, n)"),
+    (20, 'string[1] k = {"\u0663"}', r'y = RegexFullMatch<pattern="\\d">(k)'),
     (18, "float[1] k = {1.5}, int64 n = {3}, int64[2] v = {0,1}", "y = OneHot(k, n, v)"),
     (
         18,

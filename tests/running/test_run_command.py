@@ -11,6 +11,7 @@ import onnx
 import pytest
 import soundfile
 
+import onnxgraft
 from onnxgraft import audio
 from tests.audio.references import kaldi, wav_bytes
 from tests.audio.signals import voice
@@ -297,3 +298,70 @@ def test_kaldi_reads_what_we_write_and_we_what_it_writes(ran, flags):
     kaldi("copy-feats", "ark:feats.ark", f"{flags}:theirs.ark")
     ran("twice.onnx", "theirs.ark", "-o", f"{flags},scp:out.ark,out.scp")
     assert_table(archive(io.BytesIO(kaldi("copy-feats", "scp:out.scp", "ark:-"))), doubled(MATRICES), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "message"),
+    [
+        ("scp:feats.scp", "ark,scp:o.ark,feats.scp", "would overwrite the input feats.scp"),
+        ("scp:feats.scp", "ark:feats.ark", "would overwrite the input feats.ark"),
+        ("ark:feats.ark", "ark:twice.onnx", "would overwrite the input twice.onnx"),
+        ("ark:feats.ark", "scp,ark:o.scp,o.ark", "the archive comes first"),
+        ("ark:feats.ark", "ark,scp:o,o", "cannot both be"),
+        ("ark:feats.ark", "ark:new/", "it is a folder"),
+    ],
+)
+def test_outputs_that_are_a_slip(cli, source, output, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli("run", "twice.onnx", source, "-o", output).err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_text_matrix_of_one_row(ran):
+    Path("row.ark").write_text("a [ 1 2 3 ]\n")
+    ran("twice.onnx", "ark:row.ark", "-o", "ark:row.ark")
+    assert archive("row.ark")["a"].tolist() == [[2, 4, 6]]
+
+
+@pytest.mark.parametrize("places", [(4, 40), (40,), (4,)])
+def test_a_wav_whose_header_says_0_bytes(places):
+    data = bytearray(Path("a.wav").read_bytes())
+    for place in places:
+        data[place : place + 4] = bytes(4)
+    Path("piped.wav").write_bytes(data)
+    assert_same(*(onnxgraft.run("fbank.onnx", name)["features"] for name in ("piped.wav", "a.wav")), exact=True)
+
+
+def test_channels():
+    soundfile.write("two.wav", np.float32([[0.5, -0.25]] * 4), 16000)
+    echo = onnxgraft.load("echo.onnx")
+    heard = [-onnxgraft.run(echo, Path("two.wav"), sample_rate=16000, channel=n)["y"].item(0) for n in (None, 0, 1)]
+    assert heard == [0.125, 0.5, -0.25]
+    echo.metadata["onnxgraft.kaldi"] = "{}"
+    assert onnxgraft.run(echo, "two.wav", sample_rate=16000)["y"].item(0) == -0.5
+    with pytest.raises(onnxgraft.GraftError, match="no channel 2"):
+        onnxgraft.run(echo, "two.wav", sample_rate=16000, channel=2)
+
+
+def test_samples_in_the_range_of_integers_get_a_warning(cli):
+    np.save("loud.npy", SOUND * 32768)
+    assert "32768" in cli("run", "fbank.onnx", "loud.npy", "-o", "o.npy").err
+
+
+def test_running_out_of_memory_points_to_streaming(cli):
+    text = """(float[N,S] x) => (float y) <int64[3] size = {1000000, 1000000, 1}> {
+        e = Expand(x, size)  y = ReduceMax<keepdims=0>(e) }"""
+    onnx.helper.set_model_props(model := parse(text), {"sample_rate": "16000", "onnxgraft.kaldi": "{}"})
+    onnx.save(model, "huge.onnx")
+    assert "not enough memory" in (error := cli("run", "huge.onnx", "a.wav", "-o", "o.npy").err)
+    assert "--streaming" in error
+
+
+def test_run_in_python():
+    outputs = onnxgraft.run(onnx.load("pair.onnx"), {"a": [[1.0, 2, 3]], "b": [4]}, threads=1, providers=["cpu"])
+    assert {name: array.tolist() for name, array in outputs.items()} == {"y": [[-1, -2, -3]], "z": [-4]}
+    assert onnxgraft.run("twice.onnx", MATRICES["a"])["y"].tolist() == [(2 * MATRICES["a"]).tolist()]
+    listing = parse("(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }")
+    assert len(onnxgraft.run(listing, np.ones(2, np.float32))["y"]) == 2
+    with pytest.raises(onnxgraft.GraftError, match="no provider 'abacus'"):
+        onnxgraft.run("twice.onnx", MATRICES["a"], providers=["abacus"])

@@ -134,7 +134,8 @@ def test_the_command(cli):
     np.savez("in.npz", x=np.zeros((1, 3)))
     done = cli("compare", "a.onnx", "b.onnx", "--feed", "in.npz")
     assert (done.status, done.out.splitlines()[-1]) == (1, "The models differ on in.npz.")
-    assert "0.5  DIFFERS  3 of 3 elements" in done.out
+    assert " ".join(done.out.splitlines()[1].split()).startswith("y 0.5 ")
+    assert "DIFFERS  3 of 3 elements" in done.out
     done = cli("compare", "a.onnx", "b.onnx", "--atol", "1", "--json")
     report = json.loads(done.out)
     assert (done.status, report["ok"], round(report["outputs"][0]["max_difference"], 3)) == (0, True, 0.5)
@@ -145,7 +146,7 @@ def test_a_feed_that_is_no_npz_file(cli, write):
     onnx.save(shifted(0), "a.onnx")
     write(Path("in.npz"))
     done = cli("compare", "a.onnx", "a.onnx", "--feed", "in.npz")
-    assert (done.status, done.err.startswith("error: in.npz: not an .npz")) == (1, True)
+    assert (done.status, "in.npz: not an .npz" in done.err) == (1, True)
 
 
 def test_optimize_checks_before_it_writes(cli, monkeypatch):

@@ -1,5 +1,6 @@
 """The cases that come with onnx, for every operator."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -9,12 +10,16 @@ from onnxgraft.ops.effects import RANDOM
 from tests.support.oracle import operators, run
 
 
-def runnable_cases():
+@functools.cache
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
         from onnx.backend.test.case.node import collect_testcases
 
-        cases = collect_testcases()
-    for case in cases:
+        return collect_testcases()
+
+
+def runnable_cases():
+    for case in all_cases():
         inputs, outputs = case.data_sets[0]
         plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" for x in (*inputs, *outputs))
         if not plain or RANDOM.intersection(operators(case.model)):

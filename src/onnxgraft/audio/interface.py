@@ -3,13 +3,15 @@
 import contextlib
 import json
 import re
+import warnings
 from typing import NamedTuple
 
+import numpy as np
 from onnx import ModelProto
 
 from onnxgraft.audio.limits import MAX_SAMPLE_RATE
-from onnxgraft.errors import GraftError
-from onnxgraft.ir import DType, Value
+from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model import Model
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.passes.optimizing import optimized
@@ -17,6 +19,8 @@ from onnxgraft.passes.optimizing import optimized
 # The plain key is the one that other speech tools read and write.
 _RATE_KEY = "sample_rate"
 _DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
+# Filters and gain can take samples a little beyond 1, but not this far.
+_LOUDEST = 16
 
 
 class Sound(NamedTuple):
@@ -42,6 +46,14 @@ class Sound(NamedTuple):
             if details["version"] == _VERSION:
                 return cls(float(text), int(details["min_samples"]))
         raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
+
+
+def warn_if_unscaled(samples: Array) -> bool:
+    """Returns whether it has warned."""
+    if (peak := float(np.abs(samples).max(initial=0))) > _LOUDEST:
+        message = f"the samples reach {peak:.0f}, but the model takes -1 to 1; divide 16-bit samples by 32768"
+        warnings.warn(message, GraftWarning, stacklevel=3)
+    return peak > _LOUDEST
 
 
 def waveform_input(op: ModelBuilder) -> Value:

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -65,6 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 def run() -> None:
     """The whole process. Graphs are full of cycles, and searching them for garbage is time lost."""
+    # As an exception, so that temporary files are removed as they are on Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import math
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 _PATIENCE_SECONDS = 1.0
+_BAR_WIDTH, _NAME_WIDTH = 20, 56
 
 
 def plain(text: object) -> str:
@@ -18,7 +20,11 @@ def plain(text: object) -> str:
 def _write(text: str, stream: TextIO) -> None:
     lines = "\n".join(map(plain, text.split("\n")))
     encoding = stream.encoding or "utf-8"
-    print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        error.filename = "the standard output"
+        raise
 
 
 def result(text: str = "") -> None:
@@ -32,7 +38,17 @@ def note(text: str) -> None:
 
 
 def result_json(data: Any) -> None:
-    print(json.dumps(data, indent=2))
+    result(json.dumps(_finite(data), indent=2))
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no infinity, so that becomes null."""
+    match data:
+        case dict():
+            return {key: _finite(item) for key, item in data.items()}
+        case list() | tuple():
+            return list(map(_finite, data))
+    return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
 def table(rows: Iterable[Sequence[object]], align: str, indent: str = "") -> None:
@@ -50,6 +66,25 @@ def in_bytes(count: float) -> str:
             return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
         count /= 1000
     return f"{count:.2f} GB"
+
+
+def in_seconds(seconds: float | None) -> str:
+    return (
+        "-"
+        if seconds is None
+        else f"{seconds:.2f} s"
+        if seconds >= 1
+        else f"{seconds * 1000:.{1 + (seconds < 0.01)}f} ms"
+    )
+
+
+def bar(share: float) -> str:
+    return "#" * round(max(share, 0) * _BAR_WIDTH)
+
+
+def shortened(name: str) -> str:
+    """For a table. The end of a name says most."""
+    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
 
 
 @contextlib.contextmanager

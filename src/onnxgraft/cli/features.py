@@ -64,6 +64,7 @@ def command(
 
     Example: onnxgraft features fbank --num-mel-bins=80 --prepend-to encoder.onnx -o whole.onnx
     """
+    options.spare_inputs(output, [config])
     settings = [*(conf.read_conf(config) if config else ()), *_settings(flags or [])]
     model = Model.from_proto(_BUILDERS[kind](settings))
     if prepend_to:

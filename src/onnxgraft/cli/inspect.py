@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from onnxgraft.cli import console, options, summary
+from onnxgraft.io.signatures import is_vosk_folder
 from onnxgraft.ir import Tensor, Value
 from onnxgraft.kaldi.describe import describe_nnet
 from onnxgraft.kaldi.formats.files import is_kaldi_file
+from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
 from onnxgraft.model import Model
 
 _LARGEST = 5
@@ -19,14 +21,19 @@ _MOST_CHARACTERS = 100
 
 
 def command(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or a Kaldi file.", show_default=False)],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX or a Kaldi file, or a Vosk folder.", show_default=False)
+    ],
     as_json: options.Json = False,
 ) -> None:
     """Describe an ONNX model without reading its weights, or a Kaldi network.
 
     Example: onnxgraft inspect model.onnx
     """
-    if is_kaldi_file(model):
+    if is_vosk_folder(model):
+        network = speaker if (speaker := model / SPEAKER_NETWORK).exists() else Layout.find(model).network
+        facts, show = describe_nnet(network) | {"vosk_network": str(network)}, _print_kaldi
+    elif is_kaldi_file(model):
         facts, show = describe_nnet(model), _print_kaldi
     else:
         facts, show = _describe(model, options.open_model(model)), _print
@@ -42,7 +49,7 @@ def _describe(path: Path, model: Model) -> dict[str, Any]:
     stored = [(v.name, v.const or v.default) for graph in model.graphs() for v in graph.values()]
     weights = sorted(((n, t) for n, t in stored if isinstance(t, Tensor)), key=lambda item: -item[1].nbytes)
     sparse = sum(math.prod(t.values.dims) for _, t in stored if t is not None and not isinstance(t, Tensor))
-    operators = summary.operator_counts(model)
+    operators = summary.running_counts(model)
     return {
         "format": "onnx",
         "bytes": summary.bytes_on_disk(path, model),
@@ -55,7 +62,12 @@ def _describe(path: Path, model: Model) -> dict[str, Any]:
         "nodes": operators.total(),
         "operators": dict(operators.most_common()),
         "functions": [
-            {"domain": str(f.domain), "name": str(f.name), "overload": str(f.overload), "nodes": len(list(f.walk()))}
+            {
+                "domain": str(f.domain),
+                "name": str(f.name),
+                "overload": str(f.overload),
+                "nodes": summary.stored_count(f.walk()),
+            }
             for f in model.functions.values()
         ],
         "parameters": sum(tensor.size for _, tensor in weights) + sparse,
@@ -120,6 +132,9 @@ def _print_kaldi(facts: dict[str, Any]) -> None:
         "Components": (list(facts["components"].items()), "<>"),
     }
     _print_tables(head, sections)
+    if network := facts.get("vosk_network"):
+        console.result(f"\nThis is the network of a Vosk folder, {console.plain(network)}.")
+        console.result("`onnxgraft kaldi` converts the whole folder, with its front end.")
 
 
 def _print_tables(head: dict[str, Any], sections: Mapping[str, tuple[Sequence[Any], str]]) -> None:

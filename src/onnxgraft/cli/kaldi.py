@@ -7,7 +7,6 @@ import typer
 from typer.core import TyperCommand
 
 from onnxgraft.cli import console, options
-from onnxgraft.errors import GraftError
 from onnxgraft.kaldi.conversion import convert_path
 from onnxgraft.kaldi.options import Options
 
@@ -97,11 +96,7 @@ def command(
         reduce_range=reduce_range,
     )
     parts = (file for file in (*model.glob("*"), *model.glob("*/*")) if not file.suffix.startswith(".onnx"))
-    for source in (model, feature_transform, class_frame_counts, *parts):
-        if source and source.exists() and output.exists() and output.samefile(source):
-            raise GraftError(
-                f"{output}: this would replace a Kaldi file, which cannot be got back; name another output"
-            )
+    options.spare_inputs(output, (model, feature_transform, class_frame_counts, *parts))
     with console.working(f"Converting {model}", quiet=quiet):
         result = convert_path(model, asked)
     size = options.write_model(result, output, quiet=quiet)

@@ -12,7 +12,6 @@ from onnxgraft.model import load
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
-from onnxgraft.runtime.comparison import require_same
 
 _MOST_ROWS = 15
 
@@ -47,7 +46,7 @@ def command(
         bool, typer.Option("--freeze-defaults", help="Make overridable initializers constants.")
     ] = False,
     keep_functions: Annotated[bool, typer.Option("--keep-functions", help="Do not inline local functions.")] = False,
-    skip: Annotated[list[str] | None, _names("--skip", "Do not apply these rules.")] = None,
+    skip: Annotated[list[str] | None, _names("--skip", "Do not apply these rules; 'fold-*' is a pattern.")] = None,
     only: Annotated[list[str] | None, _names("--only", "Apply only these rules.")] = None,
     enable: Annotated[list[str] | None, _names("--enable", "Also apply these rules, which are off by default.")] = None,
     list_rules: Annotated[
@@ -55,6 +54,8 @@ def command(
     ] = False,
     check: Annotated[bool, typer.Option("--check", help="Compare in ONNX Runtime before writing.")] = False,
     feed: options.Feed = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
     external_data: options.ExternalData = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -66,10 +67,9 @@ def command(
     target = output or out
     if target is None or (output and out):
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
-    shapes, sizes = dict(map(_parse_shape, input_shape or ())), dict(map(_parse_dim, options.words(dim)))
-    options.spare_inputs(target, [feed])
-    arrays = options.read_feed(feed)
+    shapes, sizes = dict(map(_parse_shape, input_shape or ())), options.sizes(dim)
     source = options.open_model(model, quiet=quiet)
+    feeds = options.feeds_for(source.copy(), feed, output=target) if feed else None
     before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     asked = Options(
         opset=opset,
@@ -82,12 +82,14 @@ def command(
         only=None if only is None else options.words(only),
         enable=options.words(enable),
     )
-    checked, unused = check or feed is not None, [source]
+    checked, unused = check or (feeds, atol, rtol) != (None,) * 3, [source]
     with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
         # Nothing else needs the loaded model, so it is not copied. A second attempt loads it again.
         result = optimized(lambda: unused.pop() if unused else load(model), asked)
         if checked:
-            require_same(load(model), result, arrays)
+            from onnxgraft.runtime.checking import Terms, require_same  # most runs are quicker without
+
+            require_same(lambda: load(model), result, asked, Terms(feeds, atol, rtol))
     bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)
     after = summary.running_counts(result)
     if as_json:
@@ -105,9 +107,10 @@ def command(
 
 def _changed(before: Counter[str], after: Counter[str]) -> list[tuple[str, int, int]]:
     ops = sorted(before | after, key=lambda op: (-abs(before[op] - after[op]), op))
-    shown = [op for op in ops[:_MOST_ROWS] if before[op] != after[op]]
+    # A new operator is never hidden, as some runtime may lack it.
+    shown = [op for rank, op in enumerate(ops) if before[op] != after[op] and (rank < _MOST_ROWS or not before[op])]
     rows = [(op, before[op], after[op]) for op in shown]
-    if rest := ops[len(shown) :]:
+    if rest := [op for op in ops if op not in shown]:
         rows.append(("(others)", sum(before[op] for op in rest), sum(after[op] for op in rest)))
     return rows if shown else []
 
@@ -116,9 +119,3 @@ def _parse_shape(text: str) -> tuple[str, list[int]]:
     if not (match := re.fullmatch(r"(.+):\s*((?:-?\d+\s*[,x]?\s*)*+)", text)):
         raise typer.BadParameter(f"{text!r} is not like image:1,3,224,224", param_hint="--input-shape")
     return match[1], [int(size) for size in re.findall(r"-?\d+", match[2])]
-
-
-def _parse_dim(text: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"(.+?)\s*=\s*(\d+)", text)):
-        raise typer.BadParameter(f"{text!r} is not like batch=1", param_hint="--dim")
-    return match[1], int(match[2])

@@ -1,8 +1,9 @@
 """Options and steps that several commands share."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,9 +11,10 @@ from onnxgraft.cli import console
 from onnxgraft.errors import GraftError
 from onnxgraft.errors import about as about
 from onnxgraft.io.atomic import output_path
-from onnxgraft.ir import Array
 from onnxgraft.model import Model, load
-from onnxgraft.runtime.feeds import read_npz
+
+if TYPE_CHECKING:
+    from onnxgraft.runtime.feeds import Feeds
 
 
 def output_file(name: str) -> Path:
@@ -38,7 +40,28 @@ ExternalData = Annotated[
     ),
 ]
 Feed = Annotated[
-    Path | None, typer.Option("--feed", metavar="FILE.npz", help="Arrays by input name, in place of generated ones.")
+    list[Path] | None,
+    typer.Option(
+        "--feed",
+        metavar="PATH",
+        help="Inputs: an .npz file of arrays by name, sound, or a folder of them. May be repeated.",
+    ),
+]
+Atol = Annotated[
+    float | None, typer.Option(min=0, metavar="X", help="Absolute tolerance; 1e-4 for float32 by default.")
+]
+Rtol = Annotated[
+    float | None, typer.Option(min=0, metavar="X", help="Relative tolerance; 1e-3 for float32 by default.")
+]
+Channel = Annotated[
+    int | None,
+    typer.Option(
+        min=0, metavar="N", help="The channel of sound to use. By default 0 for Kaldi's models, else all, mixed."
+    ),
+]
+Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="For ONNX Runtime. By default, all cores.")]
+Providers = Annotated[
+    list[str] | None, typer.Option(metavar="NAME,...", help="ONNX Runtime's execution providers, such as cuda,cpu.")
 ]
 
 
@@ -54,8 +77,26 @@ def spare_inputs(output: Path, inputs: Iterable[Path | None]) -> None:
             raise GraftError(f"writing {output} would overwrite the input {source}; name another output")
 
 
-def read_feed(path: Path | None) -> dict[str, Array] | None:
-    return None if path is None else read_npz(path)
+def sizes(given: Iterable[str] | None) -> dict[str, int]:
+    """Of `--dim`."""
+    found = {}
+    for text in words(given):
+        if not (match := re.fullmatch(r"(.+?)\s*=\s*(\d+)", text)):
+            raise typer.BadParameter(f"{text!r} is not like batch=1", param_hint="--dim")
+        found[match[1]] = int(match[2])
+    return found
+
+
+def feeds_for(model: Model, paths: list[Path] | None, *, output: Path | None = None) -> "Feeds | None":
+    """Of `--feed`. None of their files may be the `output`."""
+    if not paths:
+        return None
+    from onnxgraft.running.feeds import open_feeds  # most runs have none, and are quicker without
+
+    feeds = open_feeds(paths, model)
+    if output:
+        spare_inputs(output, (Path(feed.label) for feed in feeds.items))
+    return feeds
 
 
 def open_model(path: Path, *, quiet: bool = False) -> Model:

@@ -9,14 +9,11 @@ import typer
 
 from onnxgraft.cli import console, options
 from onnxgraft.errors import GraftError
-from onnxgraft.ir import Array
-from onnxgraft.kaldi.state import METADATA_KEY
 from onnxgraft.running import tables
-from onnxgraft.running.arrays import Ivectors, read_npy
-from onnxgraft.running.results import Result, Write, writing
-from onnxgraft.running.runner import Runner
-from onnxgraft.running.streaming import StreamRunner
-from onnxgraft.runtime.feeds import read_npz
+from onnxgraft.running.arrays import Ivectors
+from onnxgraft.running.results import Write, files_of, writing
+from onnxgraft.running.runner import Runner, Settings
+from onnxgraft.running.streaming import runner_for
 
 _PROGRESS_SECONDS = 2
 
@@ -44,6 +41,9 @@ def command(
         int | None,
         typer.Option(min=1000, max=1_000_000, metavar="HZ", help="The model's rate, if its metadata has none."),
     ] = None,
+    channel: options.Channel = None,
+    threads: options.Threads = None,
+    providers: options.Providers = None,
     allow_pipes: Annotated[
         bool, typer.Option("--allow-pipes", help="Run the commands that a table names, as in `flac -dc a.flac |`.")
     ] = False,
@@ -56,9 +56,12 @@ def command(
     table = tables.Specifier.parse(source)
     with writing(output, many=bool(table)) as write:
         loaded = options.open_model(model, quiet=quiet)
+        _spare_inputs(
+            output, source, [model, *loaded.weight_files, *(tables.files_behind(ivectors) if ivectors else ())]
+        )
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
-            runner = (StreamRunner if METADATA_KEY in loaded.metadata else Runner)(loaded, sample_rate)
-            runner.require_inputs(by_name=not table and _suffix(source) == ".npz", has_ivectors=bool(ivectors))
+            runner = runner_for(loaded, Settings(sample_rate, channel, threads, options.words(providers)))
+            runner.require_inputs(by_name=_kind(source) == ".npz", has_ivectors=bool(ivectors))
         vectors, failed = Ivectors(ivectors, allow_pipes), 0
         if table:
             done, failed = _run_table(runner, tables.entries(table, allow_pipes), vectors, write, quiet=quiet)
@@ -70,28 +73,24 @@ def command(
         else:
             key = "_".join(Path(source).stem.split()) or "-"
             with console.working(f"Running {model}", quiet=quiet):
-                written = write(key, _run_file(runner, source, vectors.of(key), allow_pipes))
+                written = write(key, runner.file(source, vectors.of(key), allow_pipes=allow_pipes))
     if not quiet:
         say = console.note if output.strip().endswith(":-") else console.result
         say(console.plain(f"Wrote {output}: {written}."))
     raise typer.Exit(1 if failed else 0)
 
 
-def _suffix(source: str) -> str:
-    return Path(source).suffix.lower()
+def _spare_inputs(output: str, source: str, others: list[Path]) -> None:
+    """Results may replace the arrays or the archive that they are computed from, and no other input."""
+    inputs = list(tables.files_behind(source))
+    same_kind = _kind(source) == _kind(output) != "scp"
+    for index, path in enumerate(files_of(output)):
+        options.spare_inputs(path, [*inputs[same_kind and index == 0 :], *others])
 
 
-def _run_file(runner: Runner, source: str, ivector: Array | None, allow_pipes: bool) -> Result:
-    if _suffix(source) == ".npz":
-        arrays = read_npz(Path(source))
-        with options.about(source):
-            return runner.batch(arrays, ivector)
-    if _suffix(source) == ".npy":
-        array = read_npy(source)
-        with options.about(source):
-            return runner.array(array, ivector)
-    with tables.content_of(source, allow_pipes) as content:
-        return runner.utterance(content, ivector)
+def _kind(place: str) -> str:
+    table = tables.Specifier.parse(place)
+    return Path(place).suffix.lower() if table is None else "ark" if "ark" in table.flags else "scp"
 
 
 def _run_table(
@@ -103,7 +102,7 @@ def _run_table(
         for entry in entries:
             try:
                 with entry.open() as content:
-                    result = runner.utterance(content, ivectors.of(entry.key))
+                    result = runner.entry(content, ivectors.of(entry.key))
                 write(entry.key, result)
                 done += 1
             except GraftError as error:

@@ -1,21 +1,21 @@
-"""Figures of a model that several commands print."""
+"""Figures of a model that several commands print. None of them counts a Constant, which is a weight, as a node."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from onnxgraft.cli import console
-from onnxgraft.ir import Graph
+from onnxgraft.ir import Graph, Node
 from onnxgraft.ir.calls import callee
 from onnxgraft.model import Model
 
 
-def operator_counts(model: Model) -> Counter[str]:
-    """The stored nodes, in subgraphs and functions too."""
-    return Counter(node.op for node in model.walk())
+def stored_count(nodes: Iterable[Node]) -> int:
+    return sum(node.op != "Constant" for node in nodes)
 
 
 def running_counts(model: Model) -> Counter[str]:
-    """The nodes that compute: a call counts as its function's body, and a Constant as nothing."""
+    """The nodes that compute: a call counts as its function's body."""
     known: dict[Graph, Counter[str]] = {}
 
     def count(body: Graph) -> Counter[str]:
@@ -49,8 +49,8 @@ def report_structure(before: Model, after: Model, output: Path, *, as_json: bool
     """Prints how a job that only moves nodes has changed where they are stored."""
     old, new = (
         {
-            "main_graph_nodes": m.graph.node_count,
-            "stored_nodes": sum(1 for _ in m.walk()),
+            "main_graph_nodes": stored_count(m.graph.nodes),
+            "stored_nodes": stored_count(m.walk()),
             "functions": len(m.functions),
         }
         for m in (before, after)

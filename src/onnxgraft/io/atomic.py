@@ -4,12 +4,15 @@ import contextlib
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from onnxgraft.errors import GraftError
 from onnxgraft.io.storage import WeightFile
+
+TEMPORARY_SUFFIX = ".tmp"
 
 
 def entry_of(path: Path) -> Path:
@@ -31,11 +34,16 @@ class Staging:
         self.target = entry_of(target)
         self.pending: list[Path] = []
 
+    def _beside(self, word: str) -> Path:
+        return self.target.with_name(f"{self.target.name[:40]}.{word}{TEMPORARY_SUFFIX}")
+
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        path = self.target.with_name(f"{self.target.name[:40]}.{secrets.token_hex(4)}.tmp")
-        self.pending.append(path)
+        """A new file with the target's permissions."""
+        self.pending.append(path := self._beside(secrets.token_hex(4)))
         with path.open("xb") as file:
+            if self.target.exists() and not self.target.is_symlink():
+                shutil.copymode(self.target, path)
             yield file
             if self.target.exists():  # so that even a power cut leaves one of the two
                 file.flush()
@@ -46,11 +54,32 @@ class Staging:
             file.writelines(chunks)
         return self.pending[-1]
 
-    def rename(self, temporary: Path, path: Path) -> None:
-        if path.exists() and not path.is_symlink():
-            shutil.copymode(path, temporary)
-        WeightFile.keep_readable(path)
-        os.replace(temporary, path)  # noqa: PTH105
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        """Waits for other processes and threads that write the same target."""
+        return _locked(self._beside("lock"))
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system releases the lock of a process that is killed."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        with os.fdopen(os.open(path, os.O_CREAT | os.O_WRONLY | os.O_TEMPORARY), "wb") as file:
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+            yield
+    else:
+        import fcntl
+
+        while True:
+            with path.open("ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.fstat(file.fileno()).st_nlink:  # or the holder before us has removed it
+                    try:
+                        yield
+                    finally:
+                        path.unlink()
+                    return
 
 
 @contextlib.contextmanager
@@ -79,4 +108,4 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
     with staging(target) as stage:
         with stage.create() as file:
             yield file
-        stage.rename(stage.pending[0], stage.target)
+        WeightFile.replace(stage.pending[0], stage.target)

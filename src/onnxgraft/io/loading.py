@@ -33,6 +33,8 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
+            if signatures.is_vosk_folder(path):
+                raise GraftError("this is a Vosk folder; convert it with `onnxgraft kaldi`")
             raise GraftError("this is a folder; name the model file in it")
         if path.exists() and not path.is_file():
             raise GraftError("this is a pipe or a device; save the model to a file first")
@@ -58,7 +60,7 @@ class ModelFile:
         if re.match(rb"\W*<\s*ir_version", head):
             raise GraftError(f"this is ONNX text; give it the suffix {TEXT_SUFFIX}")
         try:
-            with self.path.open("rb") as file:
+            with self._file.open() as file:
                 splicer = Splicer(file, lambda start, end: end - start >= LARGE_BYTES, self._note, patience=1000)
                 pieces = splicer.splice(0, self._file.size)
             proto = ModelProto.FromString(b"".join(p for p in pieces if isinstance(p, bytes)))
@@ -75,6 +77,11 @@ class ModelFile:
 
     def _note(self, field: int, start: int, end: int) -> tuple[int, bytes]:
         return RAW_DATA, self._token + _PLACE.pack(start, end - start, field)
+
+    def require_same_weights(self) -> None:
+        """Once the weights files are open. Had the model been replaced meanwhile, they could be its successor's."""
+        if self.external.paths:
+            self._file.open().close()
 
     def locate(self, proto: TensorProto) -> Span | None:
         if proto.data_location == TensorProto.EXTERNAL:

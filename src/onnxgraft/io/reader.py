@@ -1,5 +1,6 @@
 """From protos to graphs."""
 
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from onnx import (
     ValueInfoProto,
 )
 
-from onnxgraft.errors import GraftError
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir import DType, Expr, Function, Graph, Node, Ref, Tensor, Type, Value
 from onnxgraft.ir.attributes import plain_attribute
 from onnxgraft.ir.dim import symbol
@@ -88,8 +89,11 @@ class Reader:
         # mlprodict gives the expression of `Add(x, x)` the input `x` twice.
         inputs = {name: self._define(name) for name in (dict.fromkeys(names) if proto.name == "expression" else names)}
         for tensor in proto.initializer:
-            value = graph.adopt(inputs.get(tensor.name) or self._define(tensor.name))
             data = self.tensor(tensor)
+            if (earlier := self._scope.maps[0].get(tensor.name)) and earlier.const:
+                _define_again(earlier, data)
+                continue
+            value = graph.adopt(inputs.get(tensor.name) or self._define(tensor.name))
             if tensor.name in inputs and self._ir_version >= 4:
                 value.default, value.declared = data, Type.of(data)
             else:
@@ -128,9 +132,9 @@ class Reader:
 
     def _body(self, graph: Graph, proto: GraphProto | FunctionProto, outputs: Iterable[str]) -> None:
         # All results are defined before any is read, as the nodes may be out of order.
-        protos, own = list(proto.node), self._scope.maps[0]
-        results = [[self._define(name) for name in node.output] for node in protos]
-        for source, values in zip(protos, results, strict=True):
+        own = self._scope.maps[0]
+        results = [(node, self._results(node)) for node in proto.node]
+        for source, values in results:
             node = Node(
                 _identifier(source.op_type),
                 [own.get(name) or self._outer(name, source) for name in source.input],
@@ -140,9 +144,21 @@ class Reader:
                 domain=read_domain(source.domain),
                 overload=_identifier(source.overload),
             )
-            graph.add(node)._source = source
+            if node.op != "Constant" or not values or own.get(name := values[0].name, values[0]) is values[0]:
+                graph.add(node)._source = source
+            elif values[0].const and own[name].const:
+                _define_again(own[name], values[0].const)
+            else:
+                raise GraftError(f"the value {name!r} is defined twice")
         graph.outputs = [own.get(name) or self._forward(name, graph) for name in outputs]
         graph.sort()
+
+    def _results(self, node: NodeProto) -> list[Value]:
+        """Some exporters repeat a Constant. Its result then gets no place in the scope."""
+        names = node.output
+        if node.op_type == "Constant" and len(names) == 1 and names[0] in self._scope.maps[0]:
+            return [Value(names[0])]
+        return [self._define(name) for name in names]
 
     def _define(self, name: str) -> Value:
         if not name:
@@ -229,3 +245,10 @@ def _tensors_in(message: Message) -> Iterator[TensorProto]:
         if field.message_type:
             for part in [content] if isinstance(content, Message) else content:
                 yield from _tensors_in(part)
+
+
+def _define_again(constant: Value, data: Tensor) -> None:
+    if constant.const != data:
+        message = f"the constant {constant.name!r} is defined twice; as in ONNX Runtime, the later one counts"
+        warnings.warn(message, GraftWarning, stacklevel=1)
+        constant.const = data

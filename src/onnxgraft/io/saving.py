@@ -13,6 +13,8 @@ from onnx import ModelProto, TensorProto
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.io.atomic import Staging, entry_of, replacing, staging
 from onnxgraft.io.loading import LARGE_BYTES
+from onnxgraft.io.neighbours import model_with_weights_in
+from onnxgraft.io.storage import WeightFile
 from onnxgraft.io.text import NOTES, TEXT_SUFFIX, print_text
 from onnxgraft.io.wire import RAW_DATA, Piece, Splicer, size_of
 from onnxgraft.io.writer import write_header, write_tensor
@@ -23,6 +25,11 @@ PROTOBUF_LIMIT = 2**31 - 1
 _PAGE, _PAGED_BYTES, _ALIGNMENT = 4096, 1 << 20, 16
 
 Store: TypeAlias = Callable[[Tensor, TensorProto], None]
+
+
+def _may_be_sizes(tensor: Tensor) -> bool:
+    """Shape inference must read such operands as a Split's sizes, and cannot do so in an external file."""
+    return tensor.dtype in (DType.INT64, DType.INT32) and len(tensor.shape) == 1 and tensor.nbytes < _PAGED_BYTES
 
 
 class Skeleton:
@@ -37,9 +44,8 @@ class Skeleton:
     def _store(self, tensor: Tensor, proto: TensorProto) -> None:
         # Data in a field of its own type is written as it came.
         typed = tensor._source is not None and tensor._span is None and not tensor._source.HasField("raw_data")
-        was_external = tensor._span is not None and tensor._span.field == 0 and tensor.size > 0
         large = tensor.dtype != DType.STRING and tensor.nbytes >= LARGE_BYTES
-        if (large or was_external) if self._external else (large and not typed):
+        if large and not (_may_be_sizes(tensor) if self._external else typed):
             write_header(tensor, proto)
             proto.raw_data = self._token + len(self._held).to_bytes(8)
             self._held.append((tensor, proto))
@@ -90,7 +96,7 @@ class Skeleton:
 
 def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owners: Mapping[Path, Path]) -> list[Path]:
     """Returns the files written. `owners` maps the source models' weights files to those models' paths."""
-    _spare_sources(path, path, owners)
+    _spare_weights(path, path, owners)
     if path.suffix.lower() == TEXT_SUFFIX:
         _save_text(build(write_tensor), path)
         return [path]
@@ -103,15 +109,17 @@ def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owner
             return [path]
         skeleton = Skeleton(build, external=True)
     weights = entry_of(Path(f"{path}.data"))
-    _spare_sources(weights, path, owners)
+    _spare_weights(weights, path, owners)
     with staging(path) as stage:
         _save_external(skeleton, stage, weights)
     return [path, weights]
 
 
-def _spare_sources(written: Path, output: Path, owners: Mapping[Path, Path]) -> None:
+def _spare_weights(written: Path, output: Path, owners: Mapping[Path, Path]) -> None:
     owner = owners.get(entry_of(written))
-    if owner is not None and owner != entry_of(output):
+    if owner in (None, entry_of(output)):
+        owner = model_with_weights_in(entry_of(written), other_than=entry_of(output))
+    if owner:
         raise GraftError(f"writing {output} would overwrite {written}, the weights of {owner}; choose another name")
 
 
@@ -120,18 +128,23 @@ def _save_external(skeleton: Skeleton, stage: Staging, weights: Path) -> None:
         raise GraftError(f"cannot write {weights}: it is a folder")
     new_weights = stage.write(skeleton.weights())
     new_model = stage.write([skeleton.pointing_at(weights)])
+    with stage.alone():
+        _put_in_place(skeleton, stage, new_model, new_weights, weights)
+
+
+def _put_in_place(skeleton: Skeleton, stage: Staging, new_model: Path, new_weights: Path, weights: Path) -> None:
     if not (stage.target.exists() and weights.exists()):
-        stage.rename(new_weights, weights)
-        stage.rename(new_model, stage.target)
+        WeightFile.replace(new_weights, weights)
+        WeightFile.replace(new_model, stage.target)
         return
     # Two files cannot be renamed at once, so a stand-in with its own weights bridges the gap.
     # They are a copy because onnx refuses weights that have a second hard link.
     bridge_weights = stage.write(skeleton.weights())
     bridge = stage.write([skeleton.pointing_at(bridge_weights)])
     try:
-        stage.rename(bridge, stage.target)
-        stage.rename(new_weights, weights)
-        stage.rename(new_model, stage.target)
+        WeightFile.replace(bridge, stage.target)
+        WeightFile.replace(new_weights, weights)
+        WeightFile.replace(new_model, stage.target)
     finally:
         if not bridge.exists() and new_model.exists():
             stage.pending.remove(bridge_weights)

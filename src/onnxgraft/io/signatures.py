@@ -1,6 +1,7 @@
-"""The files that people often mistake for a model, told by their first bytes."""
+"""The files that people often mistake for a model, told by their first bytes; and one such folder."""
 
 import re
+from pathlib import Path
 
 # How much of a file `describe_lookalike` needs.
 HEAD_BYTES = 512
@@ -25,6 +26,10 @@ _SIGNATURES = {
     rb"(RIFF|RF64).{4}WAVE|FORM.{4}AIF|fLaC|OggS|ID3[\x02-\x04]|\xff[\xf2\xf3\xfa\xfb]|NIST_1A": SOUND,
     rb"\0B|\s*<(Nnet|TransitionModel|DiagGMM)": "it is a Kaldi file; convert it with `onnxgraft kaldi`",
 }
+
+
+def is_vosk_folder(path: Path) -> bool:
+    return any((path / network).is_file() for network in ("am/final.mdl", "final.mdl", "final.ext.raw"))
 
 
 def describe_lookalike(head: bytes) -> str | None:

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import IO, BinaryIO, ClassVar
 
 from onnx import TensorProto
 
@@ -44,15 +44,17 @@ class WeightFile:
     """A file as it was when a model was loaded. It is opened for each read, as there may be thousands."""
 
     _live: ClassVar[weakref.WeakSet["WeightFile"]] = weakref.WeakSet()
+    # So that no thread opens a file between `replace` keeping it readable and replacing it.
+    _lock: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        with self.path.open("rb") as file:
-            self._status = os.fstat(file.fileno())
-        self.size = self._status.st_size
         self._kept: OpenFile | None = None
         self._is_settled = False
-        self._live.add(self)
+        with self._lock, self.path.open("rb") as file:
+            self._status = os.fstat(file.fileno())
+            self._live.add(self)
+        self.size = self._status.st_size
 
     def outwait_clock(self) -> None:
         """A change within the same tick as the last one would leave the time stamps as they are."""
@@ -60,7 +62,8 @@ class WeightFile:
             time.sleep(min(max(self._status.st_mtime + _TICK_SECONDS - time.time(), 0), _TICK_SECONDS))
             self._is_settled = True
 
-    def _open(self) -> IO[bytes]:
+    def open(self) -> BinaryIO:
+        """Raises unless the path still leads to the same file."""
         with contextlib.suppress(FileNotFoundError):
             file = self.path.open("rb")
             if _identity(os.fstat(file.fileno())) == _identity(self._status):
@@ -69,26 +72,30 @@ class WeightFile:
         raise GraftError(f"{self.path} has changed since the model was loaded: load it again")
 
     def read(self, offset: int, length: int) -> bytes:
-        if self._kept:
-            return self._kept.read(offset, length)
-        with self._open() as file:
+        with self._lock:
+            file = self._kept or self.open()
+        if isinstance(file, OpenFile):
+            return file.read(offset, length)
+        with file:
             file.seek(offset)
             return file.read(length)
 
     @classmethod
-    def keep_readable(cls, path: Path) -> None:
-        """Lets loaded models go on reading a file that we are about to replace."""
-        for live in list(cls._live):
-            if live.path == path and not live._kept:
-                with contextlib.suppress(GraftError):
-                    live._kept = OpenFile(live._outlasting())
+    def replace(cls, new: Path, path: Path) -> None:
+        """Renames `new` to `path`. Loaded models go on reading the old file."""
+        with cls._lock:
+            for live in list(cls._live):
+                if live.path == path and not live._kept:
+                    with contextlib.suppress(GraftError):
+                        live._kept = OpenFile(live._outlasting())
+            os.replace(new, path)  # noqa: PTH105
 
     def _outlasting(self) -> IO[bytes]:
         if _CAN_REPLACE_OPEN_FILES and self._status.st_nlink == 1:
-            return self._open()
+            return self.open()
         # Windows cannot replace an open file, and one with other links could still be written to.
         copy = tempfile.TemporaryFile()  # noqa: SIM115
-        with self._open() as file:
+        with self.open() as file:
             shutil.copyfileobj(file, copy)
         return copy
 
@@ -109,8 +116,14 @@ class Spill:
         self._held += tensor.nbytes
         if self._held < self._MEMORY_BYTES:
             return tensor
-        self._storage = self._storage or OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
-        offset = self._storage.file.seek(0, os.SEEK_END)
-        self._storage.file.writelines(tensor.chunks())
+        try:
+            self._storage = self._storage or OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
+            offset = self._storage.file.seek(0, os.SEEK_END)
+            self._storage.file.writelines(tensor.chunks())
+            self._storage.file.flush()
+        except OSError as error:
+            raise GraftError(
+                f"cannot keep weights in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to another folder"
+            ) from None
         header = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
         return Tensor._stored(header, Span(self._storage, offset, tensor.nbytes, RAW_DATA))

@@ -208,6 +208,15 @@ def weight(dim: Dim) -> int:
     return sum(atom.weight for monomial in terms_of(dim) for atom in monomial)
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    """As `sum`, which would copy the terms so far for each size."""
+    terms: Terms = {}
+    for dim in dims:
+        for monomial, factor in terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return from_terms(terms)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:

@@ -32,8 +32,9 @@ def needed_names(root: Graph, *, shadowing: bool) -> dict[Value, str]:
 
     def visit(graph: Graph) -> None:
         own = {""}
+        kept = _found_by_name(graph)
         for value in dict.fromkeys((*graph.inputs, *graph.outputs, *graph._pinned, *graph.values())):
-            if value.name in own or value.name in visible:
+            if value.name in own or (value.name in visible and value not in kept):
                 made = (value.producer.name or value.producer.op_type) if value.producer else "const"
                 renamed[value] = namer.fresh(value.name or made)
             own.add(value.name)
@@ -53,6 +54,14 @@ def needed_names(root: Graph, *, shadowing: bool) -> dict[Value, str]:
 
     visit(root)
     return renamed
+
+
+def _found_by_name(graph: Graph) -> set[Value]:
+    """A private operator may look up its subgraph's inputs and outputs by name, so they may hide outer values."""
+    if graph.owner is None or not graph.owner.is_unknown or expression_body(graph.owner):
+        return set()
+    read = {value.name for value in graph.captures()}
+    return {value for value in (*graph.inputs, *graph.outputs) if value.name not in read}
 
 
 def settle_names(root: Graph) -> None:

@@ -26,7 +26,10 @@ class Signature:
         self.attribute_types = {name: int(a.type) for name, a in schema.attributes.items()}  # type: ignore[call-overload]
         self.defaults = {name: plain_attribute(a.default_value) for name, a in schema.attributes.items()}
         self.allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
-        self.output_types = [self._type_source(formal.type_str) for formal in schema.outputs]
+        self.output_parameters = [formal.type_str for formal in schema.outputs]
+        self.output_types = list(map(self._type_source, self.output_parameters))
+        # Whether ONNX defines it by a function of other operators.
+        self.has_definition: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
         self._required_attributes = {name for name, a in schema.attributes.items() if a.required}
         self._optional = [formal.option == _Option.Optional for formal in schema.inputs]
         # The inputs of a Loop or Scan are one parameter, but each has a type of its own.

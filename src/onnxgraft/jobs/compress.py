@@ -5,6 +5,7 @@ from typing import Literal
 from onnx import FunctionProto, GraphProto
 
 from onnxgraft.errors import GraftError
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.ir.calls import inlined_size
 from onnxgraft.model import paused_gc
 from onnxgraft.outlining import Outliner, outline_blocks, outline_expressions
@@ -24,6 +25,7 @@ def compress(model: AnyBody, *, blocks: bool = True, expressions: bool = True, f
         form: Write an expression as the call of a local function, which runtimes run, or as
             mlprodict's `Expression` node, which has the fused nodes in an attribute.
     """
+    check_arguments(compress, locals())
     if form not in ("function", "attribute"):
         raise GraftError(f"the form is 'function' or 'attribute', not {form!r}")
     bare = isinstance(model, GraphProto | FunctionProto)

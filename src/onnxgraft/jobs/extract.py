@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.model import paused_gc
 from onnxgraft.passes.annotations import attach, detach
 from onnxgraft.passes.cutting import cut, named_values
@@ -23,6 +24,7 @@ def extract(
         outputs: Names of any values of the main graph. By default, the model's outputs.
         opset: That of a bare graph (default 17).
     """
+    check_arguments(extract, locals())
     refuse_opset(model, opset)
     with paused_gc():
         part = working_copy(model, opset)

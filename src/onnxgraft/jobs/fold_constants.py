@@ -1,5 +1,6 @@
 """`fold_constants`."""
 
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.model import paused_gc
 from onnxgraft.rewrite.budget import rewrite_within_budget
 from onnxgraft.rewrite.plan import Plan
@@ -11,6 +12,7 @@ def fold_constants(model: AnyGraph, *, opset: int | None = None) -> AnyGraph:
 
     `opset` is that of a bare graph (default 17).
     """
+    check_arguments(fold_constants, locals())
     refuse_opset(model, opset)
     with paused_gc():
         plan = Plan(share_nodes=False, share_weights=False)

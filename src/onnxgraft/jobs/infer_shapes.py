@@ -1,5 +1,6 @@
 """`infer_shapes`."""
 
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.model import paused_gc
 from onnxgraft.ops.declarations import completed
 from onnxgraft.passes.shapes import annotate
@@ -12,6 +13,7 @@ def infer_shapes(model: AnyGraph, *, trust_dim_names: bool = False, opset: int |
     Each dynamic input axis is its own symbol, unless `trust_dim_names` takes equal names as equal
     sizes. `opset` is that of a bare graph (default 17).
     """
+    check_arguments(infer_shapes, locals())
     refuse_opset(model, opset)
     with paused_gc():
         result = working_copy(model, opset)

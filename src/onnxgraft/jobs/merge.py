@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from onnx import GraphProto, ModelProto
 
 from onnxgraft.errors import GraftError
+from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.model import Model, paused_gc
 from onnxgraft.passes.merging import Connect, merge_models
 from onnxgraft.working_copies import AnyGraph, refuse_opset, same_kind, working_copy
@@ -35,14 +36,15 @@ def merge(
         doc_string: By default, those of the parts, joined.
         opset: That of bare graphs (default 17).
     """
-    _check_arguments(models, prefixes, opset)
+    check_arguments(merge, locals() | {"connect": None})  # which has a check of its own
+    _check_counts(models, prefixes, opset)
     with paused_gc():
         parts = [working_copy(model, opset) for model in models]
         merged = merge_models(parts, connect, inputs, outputs, share, prefixes, name, doc_string)
         return same_kind(_richest(models), merged)
 
 
-def _check_arguments(models: Sequence[AnyGraph], prefixes: Sequence[str] | None, opset: int | None) -> None:
+def _check_counts(models: Sequence[AnyGraph], prefixes: Sequence[str] | None, opset: int | None) -> None:
     if any(isinstance(model, list | tuple) for model in models):
         raise GraftError(
             "each model is an argument of its own, and connections go by keyword: merge(a, b, connect=...)"

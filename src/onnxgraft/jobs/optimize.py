@@ -1,13 +1,15 @@
 """`optimize`."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy.typing as npt
 from onnx import GraphProto
 
+from onnxgraft.errors.arguments import check_arguments, listed
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.rewrite import Rule
-from onnxgraft.runtime.comparison import require_same
+from onnxgraft.runtime.checking import Terms, require_same
+from onnxgraft.runtime.feeds import AnyFeed
 from onnxgraft.working_copies import AnyGraph, as_kind_of, working_copy
 
 
@@ -15,7 +17,7 @@ def optimize(
     model: AnyGraph,
     *,
     opset: int | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     dims: Mapping[str, int] | None = None,
     trust_dim_names: bool = False,
     freeze_defaults: bool = False,
@@ -25,14 +27,16 @@ def optimize(
     only: Iterable[str] | None = None,
     enable: Iterable[str] = (),
     check: bool = False,
-    feed: Mapping[str, npt.ArrayLike] | None = None,
+    feed: AnyFeed | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
 ) -> AnyGraph:
     """Returns a smaller model that computes the same.
 
     Args:
         model: A `Model`, an `onnx.ModelProto` or a bare `onnx.GraphProto`.
         opset: The opset to convert a model to; or that of a bare graph (default 17).
-        input_shapes: Sizes to fix, by input; -1 leaves an axis as it is.
+        input_shapes: Sizes to fix, by input; None or -1 leaves an axis as it is.
         dims: Sizes to fix, by dimension name.
         trust_dim_names: Take input axes with equal names to have equal sizes.
         freeze_defaults: Make overridable initializers constants.
@@ -41,14 +45,18 @@ def optimize(
         skip: Names of rules not to apply.
         only: Names of the only built-in rules to apply.
         enable: Names of rules that are off by default.
-        check: Compare the result with `model` in ONNX Runtime, and raise if they differ.
-        feed: The inputs for `check`, in place of generated ones.
+        check: Compare the result with `model` in ONNX Runtime, and if they differ, name the rule to blame.
+        feed: The inputs for `check`, in place of generated ones: arrays by name, or an iterable of such.
+        atol: The absolute tolerance of `check`, as in `compare`.
+        rtol: Its relative tolerance.
     """
+    check_arguments(optimize, locals() | {"feed": None})
     graph_opset, target = (opset, None) if isinstance(model, GraphProto) else (None, opset)
-    options = Options(
-        target, input_shapes, dims, trust_dim_names, freeze_defaults, keep_functions, rules, skip, only, enable
-    )
-    result = optimized(lambda: working_copy(model, graph_opset), options)
-    if check or feed is not None:
-        require_same(working_copy(model, graph_opset), result, feed)
+    shapes = {name: [-1 if size is None else size for size in sizes] for name, sizes in (input_shapes or {}).items()}
+    choice = tuple(rules), listed(skip), None if only is None else listed(only), listed(enable)
+    options = Options(target, shapes, dims, trust_dim_names, freeze_defaults, keep_functions, *choice)
+    fresh = functools.partial(working_copy, model, graph_opset)
+    result = optimized(fresh, options)
+    if check or any(term is not None for term in (feed, atol, rtol)):
+        require_same(fresh, result, options, Terms(feed, atol, rtol))
     return as_kind_of(model, result)

@@ -1,31 +1,40 @@
 """Driving a streaming model."""
 
 import os
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 from onnx import ModelProto
 
+from onnxgraft.audio.interface import warn_if_unscaled
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
 from onnxgraft.kaldi.state import Description
-from onnxgraft.model import Model, load
+from onnxgraft.model import Model
 from onnxgraft.runtime.session import Session
-from onnxgraft.working_copies import working_copy
+from onnxgraft.working_copies import opened
 
 
 class Stream:
     """Runs a model converted with `streaming=True` on one utterance, as it arrives."""
 
-    def __init__(self, model: str | os.PathLike[str] | ModelProto | Model) -> None:
-        model = load(model) if isinstance(model, str | os.PathLike) else working_copy(model)
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | ModelProto | Model,
+        *,
+        threads: int | None = None,
+        providers: Sequence[str] | None = None,
+    ) -> None:
+        model = opened(model)
         self._about = Description.of(model)
         shapes = {value.name: value.shape or () for value in (*model.graph.inputs, *model.graph.outputs)}
         # One frame is a vector, and one sample is a number.
         self._item_shape = shapes[self._about.input][2:]
         self._score_shape = shapes[self._about.output][2:]
         self._ivector_shape = shapes["ivector"][1:] if "ivector" in shapes else None
-        self._session = Session(model, optimized=True)
+        self._session = Session(model, optimized=True, threads=threads, providers=providers)
+        self._has_warned = False
         self.reset()
 
     def reset(self) -> None:
@@ -52,6 +61,7 @@ class Stream:
             raise GraftError(f"the model takes pieces of the shape {wanted}, not {list(items.shape)}")
         if not self._item_shape and items.size and np.asarray(piece).dtype.kind != "f":
             raise GraftError("samples are floats from -1 to 1; divide 16-bit integers by 32768")
+        self._has_warned = self._has_warned or (not self._item_shape and warn_if_unscaled(items))
         self._take_ivector(ivector)
         waiting, size = np.concatenate([self._waiting, items]), self._about.chunk_size
         whole = len(waiting) - len(waiting) % size

@@ -39,7 +39,7 @@ def outline(source: Model) -> Outline:
         _learn_from_calls(function, calls)
         with inferring(function, model.functions, as_proven) as inference:
             inference.graph(function)
-    outliner = Outliner(model, either)
+    outliner = Outliner(model, either, will_run=False)
     outline_blocks(outliner, least_saving=_LEAST_SAVING)
     outliner.finish()
     result = Outline(model)

@@ -8,12 +8,23 @@ import numpy as np
 from onnxgraft.errors import blame
 from onnxgraft.ir import Impossible, Node, Tensor, Unknown, Value
 from onnxgraft.ops import onnx_fallback
-from onnxgraft.ops.registry import KERNELS
+from onnxgraft.ops.registry import KERNELS, SYMBOLIC
 
 # These are computed even where the size of the result is not known beforehand: it is never much above the input's.
 _SELECTING = frozenset(
     "NonZero Unique Compress NonMaxSuppression Range StringSplit TopK MaxPool AveragePool LpPool".split()
 )
+# These move elements, or round as IEEE 754 says, so that every runtime gives the same bits.
+_EXACT = frozenset(
+    "CastLike Ceil Clip Compress Floor GatherElements GatherND If OneHot Pad Range Reciprocal ReduceMax ReduceMin Relu "
+    "Round ScatterElements ScatterND Sign Sqrt TopK Trilu".split()
+)
+
+
+def may_round_otherwise(node: Node, result: Tensor) -> bool:
+    """Whether a runtime's kernel may differ from ours in the last bit. On whole numbers they agree."""
+    exact = not result.dtype.is_float or node.op in _EXACT or (node.op in SYMBOLIC and not node.op.startswith("Reduce"))
+    return not exact and bool((np.rint(data := result.numpy()) != data).any())
 
 
 def expected_bytes(node: Node) -> int | None:

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, well_formed
+from onnxgraft.ir import Array, Dim, Impossible, Node, Shape, Unknown, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import like_first_input
 from onnxgraft.ops.facts import Facts
-from onnxgraft.ops.layout import fixed
+from onnxgraft.ops.layout import fixed, is_nonempty
+from onnxgraft.ops.patterns import SMALL
 from onnxgraft.ops.registry import Sizes, axes_in, axis_in, mover, shape, symbolic
 
 shape("ScatterND", "ScatterElements", "Scatter", "Trilu", "CumSum", "ReverseSequence")(like_first_input)
@@ -42,6 +43,10 @@ def size_of(node: Node, _: Array | None) -> Dim:
 def gather_shape(node: Node, facts: Facts) -> Shape:
     data, indices = node.inputs
     axis = axis_in(node["axis"], data.rank)
+    if isinstance(size := data.dims[axis], int) and indices.const and indices.const.size <= SMALL:
+        places = indices.numpy()
+        if places.size and is_nonempty(data.dims) and not -size <= places.min() <= places.max() < size:
+            raise Impossible(f"an index is beyond the size {size}")
     return data.dims[:axis] + indices.dims + data.dims[axis + 1 :]
 
 

@@ -1,7 +1,7 @@
 """Symbolic inference of types, shapes and small contents."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from onnxgraft.errors import blame
 from onnxgraft.ir import DType, Expr, Function, Graph, Impossible, Malformed, Node, Type, Unknown, Value
@@ -26,6 +26,8 @@ class Inference:
         self.facts = Facts()
         # For each graph, the first node that was found to fail on every run, and why.
         self.failing: dict[Graph | None, tuple[Node, str]] = {}
+        # Sees each node that `graph` has inferred, those in a function once for each call.
+        self.listener: Callable[[Node], None] | None = None
         self._functions = functions or {}
         self._trust_dim_names = trust_dim_names
         self._tried_depth = 0
@@ -68,6 +70,8 @@ class Inference:
                     with self.inside(subgraph):
                         self.graph(subgraph)
             self.node(node)
+            if self.listener:
+                self.listener(node)
 
     @staticmethod
     def initializer(value: Value) -> None:
@@ -177,6 +181,8 @@ class Inference:
         if control.is_understood(node):
             with contextlib.suppress(Unknown, Impossible):
                 self._apply(control.flows_out(node))
+            if node.op == "If" and all(branch in self.failing for branch in node.subgraphs):
+                self.failing.setdefault(node.graph, self.failing[node.subgraphs[0]])
 
     def _opaque(self, node: Node) -> None:
         for value in node.outputs:

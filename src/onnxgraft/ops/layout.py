@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, Value, well_formed
+from onnxgraft.ir import Array, Dim, Impossible, Node, Shape, Unknown, Value, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
@@ -60,7 +60,10 @@ def reshape_shape(node: Node, facts: Facts) -> Sizes:
     elif 0 in known:
         well_formed(not refuses_empty(node), "no size can be left open beside a 0")
     elif is_nonempty(tuple(known)) or refuses_empty(node):
-        sizes[sizes.index(None)] = dims.product(source) // dims.product(known)
+        total, part = dims.product(source), dims.product(known)
+        if isinstance(total, int) and isinstance(part, int) and total % part:
+            raise Impossible(f"{total} elements do not divide by {part}")
+        sizes[sizes.index(None)] = total // part
     elif -1 in target:
         sizes[sizes.index(None)] = dims.divide_exactly(dims.product(source), dims.product(known))
     return tuple(sizes)
@@ -168,7 +171,7 @@ def concat_shape(node: Node, facts: Facts) -> Sizes:
     result: list[Dim | None] = []
     for index, column in enumerate(zip(*shapes, strict=True)):
         if index == axis:
-            result.append(sum(column))
+            result.append(dims.total(column))
         elif full:
             result.append(min((facts.equal(full[0][index], sizes[index]) for sizes in full), key=dims.weight))
         elif len(set(column)) == 1:
@@ -199,7 +202,7 @@ def split_sizes(node: Node) -> Shape:
 def split_shapes(node: Node, facts: Facts) -> list[Sizes]:
     sizes, parts = node.inputs[0].dims, split_sizes(node)
     axis = axis_in(node["axis"], len(sizes))
-    facts.equal(sum(parts), sizes[axis])
+    facts.equal(dims.total(parts), sizes[axis])
     return [(*sizes[:axis], part, *sizes[axis + 1 :]) for part, _ in zip(parts, node.outputs, strict=True)]
 
 

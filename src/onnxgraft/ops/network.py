@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxgraft.ir import Array, Dim, Node, Shape, Unknown, Value, well_formed
+from onnxgraft.ir import Array, Dim, Impossible, Node, Shape, Unknown, Value, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops import onnx_fallback
 from onnxgraft.ops.elementwise import broadcast_shapes
@@ -75,7 +75,9 @@ def conv_shape(node: Node, facts: Facts) -> Shape:
     sizes = []
     for size, (reach, stride, padding) in zip(space, _per_axis(node, len(space), weight[2:]), strict=True):
         slack = size - 1 if _is_same(node) else size + padding - reach
-        facts.at_least(slack, 0)  # runtimes refuse a window that does not fit
+        if isinstance(slack, int) and slack < 0:
+            raise Impossible(f"a window of {reach} does not fit a size of {size}")
+        facts.at_least(slack, 0)
         sizes.append(slack // stride + 1)
     return batch, weight[0], *sizes
 

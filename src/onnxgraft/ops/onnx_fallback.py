@@ -1,6 +1,5 @@
 """onnx's own shape inference and reference kernels, for the operators that have none here."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from onnxgraft.io.writer import write_alone, write_tensor
 from onnxgraft.ir import Array, Dim, DType, Node, Type, Unknown
 from onnxgraft.ir.types import Written
 from onnxgraft.ops.registry import Sizes
-from onnxgraft.ops.runtime_support.disputed import is_disputed
+from onnxgraft.ops.runtime_support.agreed import is_agreed
 
 _SMALL = 1024
 _STAND_IN = 720
@@ -74,11 +73,11 @@ def _shape_in(proto: TypeProto, sizes: dict[str, Dim]) -> Sizes | None:
 
 
 def evaluate(node: Node, inputs: list[Array | None]) -> list[Any]:
-    from onnx.reference import ReferenceEvaluator
-
     arrays = [x for x in inputs if x is not None]
-    if sum(x.size for x in arrays) > _REFERENCE_ELEMENTS or is_disputed(node, arrays):
+    if sum(x.size for x in arrays) > _REFERENCE_ELEMENTS or not is_agreed(node, arrays):
         raise Unknown(f"{node} is left to the runtime")
+    from onnx.reference import ReferenceEvaluator  # which takes long to import
+
     assert node.graph
     proto = write_alone(node)
     feeds = {name: np.array(x) for name, x in zip(proto.input, inputs, strict=True) if x is not None}
@@ -90,8 +89,7 @@ def evaluate(node: Node, inputs: list[Array | None]) -> list[Any]:
         [helper.make_empty_tensor_value_info(name) for name in wanted],
     )
     try:
-        with warnings.catch_warnings(action="ignore"):
-            found = ReferenceEvaluator(graph, opsets=dict(node.graph.opsets)).run(None, feeds)
+        found = ReferenceEvaluator(graph, opsets=dict(node.graph.opsets)).run(None, feeds)
     except Exception as error:  # it raises any kind for what it lacks
         raise Unknown(str(error)) from None
     results = dict(zip(wanted, found, strict=True))

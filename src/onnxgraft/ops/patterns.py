@@ -55,23 +55,3 @@ def with_scalar(value: Value, op: str, number: float) -> Value | None:
         case Value("Div", [x, divisor]) if op == "Mul" and is_near(divisor, 1 / number) and fits_in(divisor, x):
             return x
     return None
-
-
-def _is_power(value: Value, x: Value, exponent: int) -> bool:
-    if exponent == 1:
-        return value is x
-    if value.op == "Pow":
-        return value.operands[0] is x and scalar(value.operands[1]) == exponent and fits_in(value.operands[1], x)
-    return any(a is x and _is_power(b, x, exponent - 1) for a, b in either_way(value, "Mul"))
-
-
-def gelu_kind(gate: Value, x: Value) -> str | None:
-    """How `gate` computes twice the normal distribution function of x, if it does."""
-    match with_scalar(gate, "Add", 1):
-        case Value("Erf", [scaled]) if with_scalar(scaled, "Mul", math.sqrt(0.5)) is x:
-            return "none"
-        case Value("Tanh", [scaled]) if polynomial := with_scalar(scaled, "Mul", math.sqrt(2 / math.pi)):
-            for linear, term in either_way(polynomial, "Add"):
-                if linear is x and (cube := with_scalar(term, "Mul", 0.044715)) and _is_power(cube, x, 3):
-                    return "tanh"
-    return None

@@ -3,19 +3,20 @@
 import functools
 from collections.abc import Sequence
 
-from onnx import defs, helper
+from onnx import defs
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Graph, Impossible, Node, Ref, Unknown, Value
-from onnxgraft.ir.calls import check_inlined_size, instantiate
+from onnxgraft.ir.calls import callee, check_inlined_size, instantiate
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, Inference
 from onnxgraft.ops.declarations import inferring, needed
-from onnxgraft.opsets import schemas
+from onnxgraft.opsets import schemas, withdrawn
 from onnxgraft.opsets.adapters import DOWN, NEWEST, OLDEST, UP, adapters_between, next_change, require, usable
 from onnxgraft.opsets.functions import specialize
+from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite.dead import release
 from onnxgraft.rewrite.heritage import name_new_nodes
 from onnxgraft.rewrite.inline import take_place
@@ -28,6 +29,7 @@ def convert(model: Model, target: int, domain: str = "") -> None:
     newest = min(NEWEST, defs.onnx_opset_version())
     if all(root.opsets.get(domain) in (target, None) for root in model.roots()):
         model.opsets[domain] = target
+        model.ir_version = min(model.ir_version, oldest_ir_version(model))
         return
     if not domain and not OLDEST <= target <= newest:
         raise GraftError(f"there is no conversion to opset {target}: choose one from {OLDEST} to {newest}")
@@ -44,9 +46,7 @@ def convert(model: Model, target: int, domain: str = "") -> None:
     model.opsets[domain] = target
     if narrowed:
         schemas.check_types(model, narrowed, target)
-    oldest = helper.find_min_ir_version_for([helper.make_opsetid(domain, target)], ignore_unknown=True)
-    # Version 4 lets weights be other than inputs.
-    model.ir_version = max(model.ir_version, 4, oldest)
+    model.ir_version = oldest_ir_version(model)
 
 
 def _own_default_graphs(model: Model) -> list[Graph]:
@@ -73,6 +73,10 @@ def _needs_attribute_values(node: Node, target: int) -> bool:
 @functools.cache
 def _needs_adapting(domain: str, op_type: str, version: int, target: int) -> bool:
     """Whether an operator needs an adapter or its definition, because the schemas alone cannot convert it."""
+    if not domain and withdrawn.is_early_layer_normalization(op_type, version, target):
+        return True
+    if not domain and withdrawn.is_withdrawn(op_type, version, target):
+        return True
     changes = next_change(domain, op_type, version, target) is not None
     return changes and (not usable(domain, op_type, target) or any(adapters_between(domain, op_type, version, target)))
 
@@ -114,13 +118,18 @@ class _Conversion:
         """Returns the values that may have lost their last reader."""
         assert node.graph
         domain, target = self._domain, self._target
-        if node.op == "LayerNormalization" and version < 17 <= target:
-            version = 17  # ONNX Runtime's tools wrote it, with this meaning, before ONNX adopted it
+        inputs, op = node.inputs, Builder(node.graph, self._inference)
+        if withdrawn.is_early_layer_normalization(node.op, version, target):
+            withdrawn.adopt_layer_normalization(op, node)
+            version = 17
+        if withdrawn.is_withdrawn(node.op, version, target) and not callee(node, self._functions):
+            require(inputs and len(node.outputs) == 1, "ONNX has withdrawn this operator")
+            self._replace(node, [withdrawn.SPELLINGS[node.op](op, node, inputs[0])], op)
+            return _touched(inputs, op)
         first = old = find_signature(domain, node.op_type, version)
         if old is None:
             require(not find_signature(domain, node.op_type, target), f"opset {version} does not define it")
             return []
-        inputs, op = node.inputs, Builder(node.graph, self._inference)
         while change := next_change(domain, node.op_type, version, target):
             require(domain or OLDEST < change[0] <= NEWEST, f"we do not know what changed in opset {change[0]}")
             for adapter in (UP if version < target else DOWN).get((node.op_type, change[0]), ()):

@@ -246,6 +246,12 @@ def rename_grid_mode(op: Builder, node: Node) -> None:
     node["mode"] = {new: old for old, new in GRID_MODES.items()}.get(node["mode"], node["mode"])
 
 
+@down_from(23, "QuantizeLinear")
+def float_division_only(op: Builder, node: Node) -> None:
+    precision = node.attributes.pop("precision", 0) or node.inputs[1].dtype
+    require(precision == DType.FLOAT, "older versions divide in float")
+
+
 @down_from(29, "HammingWindow")
 def old_coefficients_only(op: Builder, node: Node) -> None:
     same = np.float32(node["alpha"]) == np.float32(25 / 46) and np.float32(node["beta"]) == np.float32(21 / 46)

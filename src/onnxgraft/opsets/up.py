@@ -106,6 +106,13 @@ def rename_grid_mode(op: Builder, node: Node) -> None:
     node["mode"] = GRID_MODES.get(node["mode"], node["mode"])
 
 
+@up_to(23, "QuantizeLinear")
+def divide_in_float(op: Builder, node: Node) -> None:
+    """From here on it divides in the type of the scale, unless it is told otherwise."""
+    if node.inputs[1].dtype != DType.FLOAT:
+        node["precision"] = int(DType.FLOAT)
+
+
 @up_to(29, "HammingWindow")
 def keep_coefficients(op: Builder, node: Node) -> None:
     node["alpha"], node["beta"] = 25 / 46, 21 / 46

@@ -5,17 +5,19 @@ from collections.abc import Hashable
 
 from onnxgraft.ir import Node, Ref
 from onnxgraft.outlining.naming import Scopes
-from onnxgraft.outlining.outliner import Outliner, is_movable, is_stored
+from onnxgraft.outlining.outliner import Outliner, is_stored
 from onnxgraft.outlining.repeats import Round, find_repeats
 
 _MOST_NESTED = 8
 
 
-def outline_blocks(outliner: Outliner, *, least_saving: int = 1) -> None:
-    """Makes a function of each block that saves at least so many stored nodes."""
+def outline_blocks(outliner: Outliner, *, least_saving: int = 1) -> dict[Node, list[Node]]:
+    """Makes a function of each block that saves so many stored nodes. Returns the nodes behind each outermost call."""
     graphs = list(outliner.model.graphs())
     kinds: dict[Hashable, int] = {}
-    rounds = find_repeats(graphs, lambda node: kinds.setdefault(_kind(node), len(kinds)) if is_movable(node) else None)
+    rounds = find_repeats(
+        graphs, lambda node: kinds.setdefault(_kind(node), len(kinds)) if outliner.can_move(node) else None
+    )
     chosen, scopes = _worth_naming(rounds, least_saving), Scopes(graphs)
     pieces: dict[Node, list[Node]] = {}
     for kind in rounds:
@@ -29,6 +31,7 @@ def outline_blocks(outliner: Outliner, *, least_saving: int = 1) -> None:
             for (_, last), call in zip(kind.pairs, calls, strict=True):
                 scopes.stand_for(call, pieces[last])
                 pieces[last] = [call]
+    return {node: members for graph in graphs for node in graph.nodes if (members := scopes.members.get(node))}
 
 
 def _kind(node: Node) -> Hashable:

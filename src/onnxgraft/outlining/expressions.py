@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from onnxgraft.ir import Graph, Node
-from onnxgraft.ir.calls import OUR_DOMAIN, Functions, callee
-from onnxgraft.outlining.outliner import Outliner, is_movable
+from onnxgraft.ir.calls import OUR_DOMAIN, callee
+from onnxgraft.outlining.outliner import Outliner
 
 
 def outline_expressions(outliner: Outliner, *, as_attribute: bool) -> None:
@@ -13,7 +13,7 @@ def outline_expressions(outliner: Outliner, *, as_attribute: bool) -> None:
     found = [
         nodes
         for graph in model.graphs()
-        for nodes in _expressions(graph, model.functions)
+        for nodes in _expressions(graph, outliner, as_attribute)
         # A block that is one expression needs no second wrapping.
         if len(nodes) > 1 and not (graph in ours and len(nodes) == graph.node_count)
     ]
@@ -26,11 +26,11 @@ def outline_expressions(outliner: Outliner, *, as_attribute: bool) -> None:
             outliner.into_function([nodes], "expression", [""])
 
 
-def _expressions(graph: Graph, functions: Functions) -> Iterator[list[Node]]:
+def _expressions(graph: Graph, outliner: Outliner, as_attribute: bool) -> Iterator[list[Node]]:
     """Calls stay out of expressions, where they would hide the layers."""
     expression_of: dict[Node, list[Node]] = {}
     for node in reversed(graph.sorted_nodes()):
-        if is_movable(node) and not callee(node, functions):
+        if outliner.can_move(node, into_function=not as_attribute) and not callee(node, outliner.model.functions):
             expression_of[node] = _reading_expression(node, expression_of) or []
             expression_of[node].append(node)
     return (nodes for last, nodes in reversed(expression_of.items()) if last is nodes[0])

@@ -31,7 +31,7 @@ class _Census:
     def _name(self, paths: Sequence[str]) -> str:
         """The scope that is most nearly these paths, less its number; nothing if none comes close."""
         counts = self._count(paths if len(paths) > 1 else ())
-        likeness = {scope: both / (len(paths) + self._sizes[scope] - both) for scope, both in counts.items()}
+        likeness = {scope: both / (len(paths) + max(self._sizes[scope] - both, 0)) for scope, both in counts.items()}
         best = max(reversed(likeness), key=likeness.__getitem__, default=())
         return next(filter(None, map(_stem, reversed(best))), "") if likeness.get(best, 0) >= _AGREEMENT else ""
 
@@ -52,13 +52,14 @@ class Scopes:
         self._places = {node: place for graph in graphs for place, node in enumerate(graph.sorted_nodes())}
         self._nodes = _Census(_node_paths(self._places))
         self._weights = _Census(_weight_paths(self._places))
-        self._members: dict[Node, list[Node]] = {}
+        # The nodes that each call stands for, at any depth.
+        self.members: dict[Node, list[Node]] = {}
 
     def stand_for(self, call: Node, nodes: list[Node]) -> None:
-        self._members[call] = self._leaves(nodes)
+        self.members[call] = self._leaves(nodes)
 
     def _leaves(self, nodes: list[Node]) -> list[Node]:
-        return [leaf for node in nodes for leaf in self._members.get(node, [node])]
+        return [leaf for node in nodes for leaf in self.members.get(node, [node])]
 
     def name(self, instances: Sequence[list[Node]]) -> tuple[str, list[str]]:
         """The name of a block, and what all node names of each instance start with."""

@@ -8,7 +8,7 @@ from onnx import AttributeProto
 from onnxgraft.io.writer import write_alone
 from onnxgraft.ir import Dim, Function, Graph, Node, Ref, Tensor, Value
 from onnxgraft.ir.attributes import comparable
-from onnxgraft.ir.calls import EXPRESSION_DOMAIN, OUR_DOMAIN, OUR_VERSION
+from onnxgraft.ir.calls import EXPRESSION_DOMAIN, OUR_DOMAIN, OUR_VERSION, callee
 from onnxgraft.ir.dim import symbol
 from onnxgraft.ir.names import Namer
 from onnxgraft.model import Model
@@ -29,15 +29,6 @@ def is_stored(value: Value) -> bool:
     return value.const is not None or value.default is not None
 
 
-def is_movable(node: Node) -> bool:
-    """Control flow stays in sight, and a weight in a node's attribute stays where it is, unread."""
-    if node.subgraphs or all(value.omitted for value in node.outputs):
-        return False
-    if node.op == "MeanVarianceNormalization":
-        return False  # inside a function, onnx's inference refuses its default axes, and all types but float
-    return not any(map(_is_weight, node.attributes.values()))
-
-
 def _is_weight(attribute: object) -> bool:
     match attribute:
         case Tensor():
@@ -50,8 +41,8 @@ def _is_weight(attribute: object) -> bool:
 class Outliner:
     """Changes a model in place; call `finish` at the end. `either` stands for sizes that differ between calls."""
 
-    def __init__(self, model: Model, either: Either = lambda _: symbol()) -> None:
-        self.model, self._either = model, either
+    def __init__(self, model: Model, either: Either = lambda _: symbol(), *, will_run: bool = True) -> None:
+        self.model, self._either, self._will_run = model, either, will_run
         self._namer = Namer({function.name for function in model.functions.values()})
         self._places = {node: place for graph in model.graphs() for place, node in enumerate(graph.sorted_nodes())}
 
@@ -59,6 +50,16 @@ class Outliner:
     def room(self) -> int:
         """How many more functions the model can have."""
         return max(MAX_FUNCTIONS - len(self.model.functions), 0)
+
+    def can_move(self, node: Node, *, into_function: bool = True) -> bool:
+        """Control flow stays in sight, and a weight in a node's attribute stays where it is, unread."""
+        if node.subgraphs or all(value.omitted for value in node.outputs):
+            return False
+        if node.op == "MeanVarianceNormalization":
+            return False  # inside a function, onnx's inference refuses its default axes, and all types but float
+        if self._will_run and into_function and node.is_unknown and not callee(node, self.model.functions):
+            return False  # there ONNX Runtime refuses many of its own operators, or crashes
+        return not any(map(_is_weight, node.attributes.values()))
 
     def into_function(self, instances: Sequence[list[Node]], name: str, scopes: Sequence[str]) -> list[Node]:
         """Returns a call for each instance. Names in the function are relative to the instance's scope."""

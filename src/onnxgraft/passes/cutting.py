@@ -4,17 +4,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
+from onnxgraft.errors.arguments import listed
 from onnxgraft.ir import Graph, Tensor, Value
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.model import Model
 from onnxgraft.ops.declarations import completed
 from onnxgraft.passes.shapes import annotate
 from onnxgraft.rewrite.dead import prune_model
-
-
-def listed(names: Iterable[str]) -> list[str]:
-    """Each name once. A lone string is one name, not its letters."""
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def cut(model: Model, inputs: Sequence[Value] | None, outputs: Sequence[Value]) -> None:
@@ -113,4 +109,5 @@ def _hint(graph: Graph, name: str) -> str:
     for inner in graph.graphs():
         if any(value.name == name for value in inner.values()):
             return f"; it lies inside a subgraph of {inner.owner}, where a model cannot be cut"
-    return did_you_mean(str(name), (value.name for value in graph.values()))
+    closest = did_you_mean(str(name), (value.name for value in graph.values()))
+    return f"{closest} (`onnxgraft show` shortens names, unless it is given --full-names)"

@@ -1,7 +1,7 @@
 """Optimising a model."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxgraft.errors import GraftError
@@ -28,10 +28,10 @@ class Options(NamedTuple):
     trust_dim_names: bool = False
     freeze_defaults: bool = False
     keep_functions: bool = False
-    rules: Iterable[Rule] = ()
-    skip: Iterable[str] = ()
-    only: Iterable[str] | None = None
-    enable: Iterable[str] = ()
+    rules: Sequence[Rule] = ()
+    skip: Sequence[str] = ()
+    only: Sequence[str] | None = None
+    enable: Sequence[str] = ()
 
 
 _DEFAULTS = Options()

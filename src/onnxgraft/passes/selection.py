@@ -1,6 +1,7 @@
 """Choosing what `optimize` does, by name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.rewrite import Rule
@@ -26,16 +27,20 @@ def select(
         if not isinstance(rule, Rule):
             raise GraftError(f'{rule!r} is not a rule: decorate it with @onnxgraft.rule("OpType")')
     known = [*CORE_WORK, *(rule.name for rule in rules)]
-
-    def checked(names: Iterable[str]) -> set[str]:
-        spelled = {name.strip().replace("_", "-") for name in ([names] if isinstance(names, str) else names)}
-        for name in sorted(spelled.difference(known)):
-            raise GraftError(f"there is no rule {name!r}{did_you_mean(name, known) or '; --list-rules names them'}")
-        return spelled
-
-    if only is None:
-        chosen = {*CORE_WORK, *(rule.name for rule in rules if not rule.off)}
-    else:
-        chosen = checked(only) | {rule.name for rule in rules[: -len(RULES)] if not rule.off}
-    chosen = (chosen | checked(enable)) - checked(skip)
+    off = {rule.name for rule in rules if rule.off}
+    chosen = set(known) - off
+    if only is not None:
+        chosen = _matching(only, known, by_name_only=off) | ({rule.name for rule in rules[: -len(RULES)]} - off)
+    chosen = (chosen | _matching(enable, known)) - _matching(skip, known)
     return chosen.intersection(CORE_WORK), tuple(rule for rule in rules if rule.name in chosen)
+
+
+def _matching(words: Iterable[str], known: list[str], by_name_only: Collection[str] = ()) -> set[str]:
+    """Each word is a name, or a pattern such as `fold-*`."""
+    found: set[str] = set()
+    for word in words:
+        pattern = str(word).strip().replace("_", "-").lower()
+        if not (names := [name for name in known if fnmatchcase(name.lower(), pattern)]):
+            raise GraftError(f"there is no rule {word!r}{did_you_mean(pattern, known) or '; --list-rules names them'}")
+        found.update(name for name in names if name not in by_name_only or name.lower() == pattern)
+    return found

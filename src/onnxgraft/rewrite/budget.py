@@ -41,6 +41,5 @@ def _rewrite(model: Model, plan: Plan, allowance: Allowance, record: Record) -> 
     model.ir_version = max(model.ir_version, 4)  # older versions list every weight as an input
     prune_model(model)
     check_inlined_size(model.graph, model.functions)
-    for root in reversed(model.roots()):
-        rewrite(root, model.functions, plan, allowance, record)
+    rewrite(model, plan, allowance, record)
     prune_model(model)

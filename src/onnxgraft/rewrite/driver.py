@@ -11,11 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning, blame
-from onnxgraft.ir import Graph, Impossible, Node, Unknown, Value
-from onnxgraft.ir.calls import Functions
+from onnxgraft.ir import Function, Graph, Impossible, Node, Unknown, Value
+from onnxgraft.model import Model
 from onnxgraft.ops import Inference, control
 from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
+from onnxgraft.ops.runtime_support.kernels import can_run, is_allowed
 from onnxgraft.rewrite import cost
 from onnxgraft.rewrite.constants import ConstantPool, lift
 from onnxgraft.rewrite.dead import release
@@ -28,24 +29,29 @@ from onnxgraft.rewrite.record import Record
 from onnxgraft.rewrite.rule import Kind, Replacement, Rule
 from onnxgraft.rewrite.rule_builder import RuleBuilder
 from onnxgraft.rewrite.sharing import Available
+from onnxgraft.rewrite.steps import Steps
 
 _MAX_REWRITES_PER_NODE = 100
 
 
 @np.errstate(all="ignore")  # rules check their results for NaN and infinity
-def rewrite(root: Graph, functions: Functions, plan: Plan, allowance: cost.Allowance, record: Record) -> None:
-    """Rewrites one main graph or function."""
-    policy = functools.partial(needed, sharpen=plan.sharpen_outputs)
-    with inferring(root, functions, policy, trust_dim_names=plan.trust_dim_names) as inference:
-        _Driver(root, inference, plan, allowance, record).run()
+def rewrite(model: Model, plan: Plan, allowance: cost.Allowance, record: Record) -> None:
+    """Rewrites the functions, and then the main graph."""
+    policy, steps = functools.partial(needed, sharpen=plan.sharpen_outputs), Steps(model)
+    for root in reversed(model.roots()):
+        with inferring(root, model.functions, policy, trust_dim_names=plan.trust_dim_names) as inference:
+            _Driver(root, inference, plan, allowance, record, steps).run()
+            if plan.sharpen_outputs and root is model.graph and root in inference.failing:
+                node, reason = inference.failing[root]
+                raise GraftError(f"the model cannot run at these input sizes: in {node}, {reason}")
 
 
 class _Driver:
     def __init__(
-        self, root: Graph, inference: Inference, plan: Plan, allowance: cost.Allowance, record: Record
+        self, root: Graph, inference: Inference, plan: Plan, allowance: cost.Allowance, record: Record, steps: Steps
     ) -> None:
         self._root, self._inference, self._plan = root, inference, plan
-        self._allowance, self._record = allowance, record
+        self._allowance, self._record, self._steps = allowance, record, steps
         self._pool = ConstantPool(root, share=plan.share_weights)
         self._rules = plan.rules_by_operator(root.opsets.get("", 0))
         self._progress = Progress()
@@ -56,6 +62,8 @@ class _Driver:
         facts, learning_passes = self._inference.facts, MAX_LEARNING_PASSES
         while True:
             self._changed, self._progress, learnt = False, Progress(), facts.learnt
+            if not isinstance(self._root, Function):  # a search of the whole model for each would take too long
+                self._steps.forget()
             self._inference.seed(self._root)
             self._sweep(self._root, Available())
             self._pool.forget_removed()
@@ -155,7 +163,7 @@ class _Driver:
         return True
 
     def _fold(self, node: Node, graph: Graph) -> bool:
-        folded = fold(node, self._allowance)
+        folded = fold(node, self._allowance, self._steps)
         if not folded:
             return False
         constants = {old: graph.add_constant(data, old.name) for old, data in folded.items() if old.is_used}
@@ -188,7 +196,9 @@ class _Driver:
         release(built, keep=set(replacements.values()))
         proposal = Proposal(replacements, [n for n in nodes if n.graph], [value for value in constants if value.graph])
         if not (
-            _changes_something(replacements) and self._plan.accepts(rule, proposal, self._allowance, self._progress)
+            _changes_something(replacements)
+            and self._is_safe(rule, node, proposal)
+            and self._plan.accepts(rule, proposal, self._allowance, self._progress)
         ):
             release(built)
             return None
@@ -201,6 +211,15 @@ class _Driver:
         if self._rewrites_left < 0:
             self._end_circle(node)
         return proposal.nodes
+
+    def _is_safe(self, rule: Rule, node: Node, proposal: Proposal) -> bool:
+        """What nobody asked for must not round otherwise before a step, nor keep a model from running."""
+        if rule.kind not in (Kind.SIMPLIFIES, Kind.FUSES):
+            return True
+        if not rule.exact and any(value in self._steps for value in proposal.replacements):
+            return False
+        lacking = [added for added in proposal.nodes if not can_run(added)]
+        return not lacking or (all(map(is_allowed, lacking)) and not can_run(node))
 
     def _end_circle(self, node: Node) -> None:
         """A circle with a user's rule in it is theirs to mend. One of ours alone only ends the rewriting."""
@@ -216,6 +235,7 @@ class _Driver:
 
     def _replace(self, name: str, node: Node, replacements: Mapping[Value, Value]) -> None:
         self._take_step(name, node, replacements)
+        self._steps.hand_on(replacements)
         for old, new in replacements.items():
             if _is_needed_identity(old, new):
                 for reader in old.readers:

@@ -1,25 +1,26 @@
 """Deciding which nodes become constants."""
 
 import math
+from collections.abc import Container
 
 from onnxgraft.io import views
 from onnxgraft.ir import Node, Tensor, Value
 from onnxgraft.ops.effects import is_random
-from onnxgraft.ops.evaluation import evaluate, expected_bytes
+from onnxgraft.ops.evaluation import evaluate, expected_bytes, may_round_otherwise
 from onnxgraft.ops.interpreter import interpret
 from onnxgraft.ops.layout import RESHAPES, fixed_shape
-from onnxgraft.ops.runtime_support.fusions import widens_weights
+from onnxgraft.ops.runtime_support.fusions import is_for_the_runtime
 from onnxgraft.rewrite.cost import Allowance, freed_by
 
 
-def fold(node: Node, allowance: Allowance) -> dict[Value, Tensor] | None:
+def fold(node: Node, allowance: Allowance, before_steps: Container[Value]) -> dict[Value, Tensor] | None:
     """The data of each used output, if all of it is known and worth storing."""
     if node.output.contents is not None and (known := _known_contents(node)):
         return known
     for value in node.reads:
         if value.const is None and not value.omitted:
             return None
-    if is_random(node) or widens_weights(node):
+    if is_random(node) or is_for_the_runtime(node):
         return None
     used = [value for value in node.outputs if value.is_used]
     freed, expected = freed_by(used), 0 if node.subgraphs else expected_bytes(node)
@@ -31,6 +32,8 @@ def fold(node: Node, allowance: Allowance) -> dict[Value, Tensor] | None:
     if results is None or len(results) != len(node.outputs):
         return None
     folded = {value: data for value, data in zip(node.outputs, results, strict=True) if data and value in used}
+    if any(may_round_otherwise(node, data) and value in before_steps for value, data in folded.items()):
+        return None
     return folded if allowance.covers(sum(data.nbytes for data in folded.values()), freed) else None
 
 

@@ -3,9 +3,10 @@
 import math
 
 from onnxgraft.ir import Node, Value
-from onnxgraft.ops.patterns import either_way, gelu_kind, with_scalar
+from onnxgraft.ops.patterns import either_way, with_scalar
 from onnxgraft.ops.registry import single
 from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES
+from onnxgraft.ops.spellings import gelu_of
 from onnxgraft.rewrite import RuleBuilder, fusion, simplification
 
 
@@ -60,20 +61,10 @@ def fuse_mish(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-def _factorings(product: Value) -> list[tuple[Value, Value]]:
-    """The pairs (a, b) of which a value is half the product."""
-    if whole := with_scalar(product, "Mul", 0.5):
-        return list(either_way(whole, "Mul"))
-    halved = [(whole, b) for a, b in either_way(product, "Mul") if (whole := with_scalar(a, "Mul", 0.5))]
-    return halved + [(b, a) for a, b in halved]
-
-
 @fusion("Mul", "Div", since=20)
 def fuse_gelu(op: RuleBuilder, node: Node) -> Value | None:
     """x * (1 + erf(x / sqrt(2))) / 2 and its tanh approximation are Gelu, from opset 20."""
-    if node.output.dtype not in FUSED_TYPES:
+    if node.output.dtype not in FUSED_TYPES or not (gelu := gelu_of(node.output)):
         return None
-    for x, gate in _factorings(node.output):
-        if kind := gelu_kind(gate, x):
-            return op.Gelu(x, approximate=None if kind == "none" else kind)
-    return None
+    x, kind = gelu
+    return op.Gelu(x, approximate=None if kind == "none" else kind)

@@ -7,8 +7,16 @@ import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
 from onnxgraft.ops.patterns import SMALL, fits_in
+from onnxgraft.ops.runtime_support.fusions import ends_fused_pattern
+from onnxgraft.rules.near_zero import nears_pole
 
 _LARGEST_RESCALED_BYTES = 40 << 20
+# A larger shift centres large numbers. Scaled or merged, its rounding alone would show in the small result.
+_LARGEST_SHIFT: dict[DType | None, float] = {DType.DOUBLE: 2.0**20, DType.FLOAT: 2.0**8, DType.FLOAT16: 2.0**3}
+# The share of a sum below which a part loses a third of its digits.
+_SMALLEST_PART: dict[DType | None, float] = {DType.DOUBLE: 2.0**-18, DType.FLOAT: 2.0**-8, DType.FLOAT16: 2.0**-4}
+# Half the distance between neighbours in float16: as a share of a normal number, and between the subnormal ones.
+_HALF_ROUNDING, _HALF_FLOOR = 2.0**-11, 2.0**-25
 
 
 class Affine(NamedTuple):
@@ -24,10 +32,13 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 def affine(value: Value) -> Affine | None:
+    """None also where the runtime needs the node as it is."""
     if value.op not in AFFINE or not (value.dtype and value.dtype.is_float):
         return None
     found = _batch_norm(value.node) if value.op == "BatchNormalization" else _arithmetic(value)
-    return found if found and _is_finite(found.scale) and _is_finite(found.shift) else None
+    if found is None or not (_is_finite(found.scale) and _is_finite(found.shift)):
+        return None
+    return None if ends_fused_pattern(value) else found
 
 
 def _is_finite(array: Array) -> bool:
@@ -70,19 +81,46 @@ def along(array: Array, axis: int) -> Array:
     return array.reshape(-1)
 
 
-def stored_like(array: Array, value: Value) -> Array:
-    """New weights in the element type of `value`, unless more than rounding would be lost."""
+def loses_digits(first: Array, then: Array, like: Value) -> bool:
+    """Whether an element of the second shift is so small beside the first that their sum would lose it."""
+    return bool(((then != 0) & (np.abs(then) < np.abs(first) * _SMALLEST_PART.get(like.dtype, 1))).any())
+
+
+def merged_shift(first: Array, then: Array, result: Value) -> Array:
+    """Two shifts of `result` as one. Where the first cancels with the data, the second is all that is left."""
+    if np.abs(first).max(initial=0) > _LARGEST_SHIFT.get(result.dtype, 1):
+        raise Unknown("the shift cancels too many digits")
+    if loses_digits(first, then, result) and nears_pole(result):
+        raise Unknown("an epsilon would be lost")
+    return np.asarray(first + then)
+
+
+def shift_after(bias: Array, scaling: Affine, result: Value, axis: int) -> Array:
+    """The one bias that stands for a bias along an axis, and the scaling after it that gives `result`."""
+    first, then = bias * along(scaling.scale, axis), along(scaling.shift, axis)
+    # Runtimes normalise float16 in float, where a large mean costs them no digits.
+    if result.op == "BatchNormalization" and result.dtype == DType.FLOAT16:
+        first, then = first + then, np.zeros(())
+    return merged_shift(first, then, result)
+
+
+def stored_like(array: Array, value: Value, floor: Array | float = 0) -> Array:
+    """New weights in the element type of `value`, unless an element would lose more than rounding and `floor`."""
     if value.dtype is None:
         raise Unknown(f"the type of {value.name!r} is not known")
-    peak = max(float(array.max(initial=0)), -float(array.min(initial=0)))
-    tiny = 2**-10 if value.dtype == DType.FLOAT16 else 1e-30
-    if not np.isfinite(np.array(peak).astype(value.dtype.numpy)) or 0 < peak < tiny:
+    stored = array.astype(value.dtype.numpy, copy=False)
+    peak = max(float(stored.max(initial=0)), -float(stored.min(initial=0)))
+    if not math.isfinite(peak) or (peak < 1e-30 and array.any()):
         raise Unknown("the weights would overflow or vanish")
-    return array.astype(value.dtype.numpy, copy=False)
+    if value.dtype == DType.FLOAT16 and (np.abs(stored - array) > np.abs(array) * _HALF_ROUNDING + floor).any():
+        raise Unknown("some weights would vanish or drift")
+    return stored
 
 
 def rescaled(weights: Value, scale: Array) -> Array:
     if weights.const and weights.const.nbytes > _LARGEST_RESCALED_BYTES:
         raise Unknown("one cheap node is not worth holding such weights in memory three times")
     data = weights.numpy()
-    return stored_like(data * scale.astype(np.promote_types(data.dtype, np.float32)), weights)
+    scale = scale.astype(np.promote_types(data.dtype, np.float32))
+    # The smallest weights had few digits before. They may lose a few bits more.
+    return stored_like(data * scale, weights, np.abs(scale) * (16 * _HALF_FLOOR))

@@ -3,18 +3,13 @@
 import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
-from onnxgraft.ops.patterns import either_way, fits_in, scalar, uniform
+from onnxgraft.ops.patterns import either_way, fits_in, uniform
+from onnxgraft.ops.runtime_support.fusions import ends_fused_pattern
 from onnxgraft.rewrite import RuleBuilder, simplification
-from onnxgraft.rules.affine import Affine, affine, stored_like
+from onnxgraft.rules.affine import Affine, affine, loses_digits, merged_shift, stored_like
+from onnxgraft.rules.near_zero import nears_pole, zero_sign_matters
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
-# Operators that give the same for 0.0 and -0.0, and those that tell them apart.
-_BLIND_TO_ZERO_SIGN = frozenset(
-    "Abs Conv ConvTranspose Cos Equal Exp Gemm Greater GreaterOrEqual InstanceNormalization LayerNormalization "
-    "Less LessOrEqual Log LogSoftmax MatMul Shape Sigmoid Softmax Softplus".split()
-)
-_SHOWING_ZERO_SIGN = frozenset({"Reciprocal", "BitCast"})
-_SEARCH_LIMIT = 64
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
 # Larger constants are there to overflow or to round away digits, as in (x + 2**23) - 2**23.
 _MODEST = 2.0**10
@@ -27,29 +22,10 @@ def drop_neutral_operand(op: RuleBuilder, node: Node) -> Value | None:
     for x, constant in [(a, b)] if node.op in ("Sub", "Div", "Pow") else [(a, b), (b, a)]:
         if uniform(constant) == _NEUTRAL[node.op] and fits_in(constant, x):
             # -0.0 + 0.0 is 0.0
-            if node.op in ("Add", "Sub") and not (x.dtype and x.dtype.is_integer) and _zero_sign_matters(node.output):
+            if node.op in ("Add", "Sub") and not (x.dtype and x.dtype.is_integer) and zero_sign_matters(node.output):
                 return None
-            return x
+            return None if ends_fused_pattern(node.output) else x
     return None
-
-
-def _zero_sign_matters(value: Value) -> bool:
-    seen, pending = {value}, [value]
-    while pending:
-        value = pending.pop()
-        if len(seen) > _SEARCH_LIMIT or (value.is_output and value.graph and value.graph.owner):
-            return True
-        for reader in value.readers:
-            if reader.is_opaque or reader.subgraphs:
-                return True
-            divides = reader.op == "Div" and reader.inputs[1] is value
-            inverts = reader.op == "Pow" and not (scalar(reader.inputs[1]) or 0) > 0
-            if divides or inverts or reader.op in _SHOWING_ZERO_SIGN:
-                return True
-            if reader.op not in _BLIND_TO_ZERO_SIGN:
-                pending += set(reader.outputs) - seen
-                seen.update(reader.outputs)
-    return False
 
 
 def _varying_operand(value: Value) -> Value | None:
@@ -71,21 +47,32 @@ def combine_constants(op: RuleBuilder, node: Node) -> Value | None:
     inner = _varying_operand(node.output)
     if not (inner and inner.has_one_reader and _varying_operand(inner) and inner.dtype in (DType.FLOAT, DType.DOUBLE)):
         return None
-    value, scale, shift, count, negates = node.output, np.ones(()), np.zeros(()), 0, False
+    value, scale, count, negates = node.output, np.ones(()), 0, False
+    # What each shift comes to in the result, the last one first.
+    parts = [np.zeros(())]
     while count < 3 and (count == 0 or value.has_one_reader) and value.op in _ARITHMETIC:
         if (scaling := affine(value)) is None or not _is_modest(scaling):
             break
-        value, scale, shift, count = scaling.x, scale * scaling.scale, shift + scale * scaling.shift, count + 1
+        parts.append(scale * scaling.shift)
+        value, scale, count = scaling.x, scale * scaling.scale, count + 1
         negates = negates or bool((scaling.scale <= 0).any())
+    shift = np.zeros(())
+    for part in parts:
+        if loses_digits(part, shift, value):
+            return None
+        shift = merged_shift(part, shift, node.output)
     scales, shifts = bool((scale != 1).any()), bool(shift.any())
     if count < 2 or scales + shifts >= count:
         return None
     # -(1 - x) is -0.0 where x - 1 is 0.0
-    if (negates or not shifts) and _zero_sign_matters(node.output):
+    if (negates or not shifts) and zero_sign_matters(node.output):
+        return None
+    # (x + 3) / 7 is 0 at -3, where x / 7 + 3 / 7 may be just below.
+    if any(part.any() for part in parts[2:]) and nears_pole(node.output):
         return None
     if scales:
         value = op.Mul(value, stored_like(np.asarray(scale), value))
-    return op.Add(value, stored_like(np.asarray(shift), value)) if shifts else value
+    return op.Add(value, stored_like(shift, value)) if shifts else value
 
 
 @simplification("Add", "Mul")

@@ -56,8 +56,6 @@ def _is_filled(value: Value) -> bool:
 
 
 def _filled(op: RuleBuilder, number: Tensor, like: Value) -> Value | None:
-    if not (number.dtype.is_integer or number.dtype.numpy.kind in "bf"):
-        return None
     shape = like.operands[0] if like.op == "ConstantOfShape" else op.sizes(like.dims)
     return op.ConstantOfShape(shape, value=number.numpy().reshape(1)) if op.opset >= 9 else None
 

@@ -4,10 +4,9 @@ import numpy as np
 
 from onnxgraft.ir import Array, Node, Value
 from onnxgraft.ops.layout import fixed, fixed_shape, pad_widths
-from onnxgraft.ops.runtime_support.fusions import is_gelu_without_half
 from onnxgraft.ops.runtime_support.kernels import can_convolve
 from onnxgraft.rewrite import RuleBuilder, simplification
-from onnxgraft.rules.affine import AFFINE, affine, along, rescaled, stored_like
+from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
 
 # A larger shift centres large inputs. Applied after the sum instead, it would cancel too many digits.
 _LARGEST_SHIFT = 16
@@ -45,8 +44,10 @@ def fold_into_conv(op: RuleBuilder, node: Node) -> Value | None:
         return None
     conv = scaling.x.node
     x, weights = conv.inputs[:2]
-    scale, shift = (along(array, 1 - weights.rank) for array in (scaling.scale, scaling.shift))
-    bias = _bias(conv) * scale + shift
+    scale, bias = (
+        along(scaling.scale, 1 - weights.rank),
+        shift_after(_bias(conv), scaling, node.output, 1 - weights.rank),
+    )
     if (scale != 1).any():
         weights = op.constant(rescaled(weights, _per_channel(scale, conv, leading=conv.op == "Conv")))
     return _rebuilt(op, conv, x, weights, bias)
@@ -60,12 +61,7 @@ def _is_padded(conv: Node) -> bool:
 def fold_before_conv(op: RuleBuilder, node: Node) -> Value | None:
     """A scale per channel before a convolution goes into its weights; without padding, a shift does too."""
     source, weights = node.inputs[:2]
-    if (
-        not source.has_one_reader
-        or weights.const is None
-        or (scaling := affine(source)) is None
-        or is_gelu_without_half(scaling.x)
-    ):
+    if not source.has_one_reader or weights.const is None or (scaling := affine(source)) is None:
         return None
     x, axis = scaling.x, 1 - weights.rank
     scale, shift, bias = along(scaling.scale, axis), along(scaling.shift, axis), _bias(node)
@@ -79,7 +75,7 @@ def fold_before_conv(op: RuleBuilder, node: Node) -> Value | None:
         if np.abs(shift).max() > _LARGEST_SHIFT or weights.const.dtype.bits < 32:
             return None
         shifted = weights.numpy() * _per_channel(shift, node, leading=False)
-        bias = bias + shifted.reshape(len(shifted), -1).sum(axis=1)
+        bias = merged_shift(shifted.reshape(len(shifted), -1).sum(axis=1), bias, node.output)
     return _rebuilt(op, node, x, op.constant(rescaled(weights, _per_channel(scale, node, leading=False))), bias)
 
 

@@ -6,10 +6,9 @@ from onnxgraft.io import views
 from onnxgraft.ir import Array, Node, Unknown, Value
 from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
 from onnxgraft.ops.patterns import either_way, fits_in
-from onnxgraft.ops.runtime_support.fusions import is_fused_with_matmul, is_gelu_without_half
-from onnxgraft.ops.runtime_support.kernels import GEMM_TYPES
+from onnxgraft.ops.runtime_support.fusions import is_dequantized
 from onnxgraft.rewrite import RuleBuilder, simplification
-from onnxgraft.rules.affine import AFFINE, affine, along, rescaled, stored_like
+from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 
 # Operators with f(c * x) = c * f(x) in their first input.
@@ -22,9 +21,9 @@ _FARTHEST = 8
 def matmul_add_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     """A product of two matrices plus a bias that does not enlarge it is a Gemm."""
     for product, bias in either_way(node.output, "Add"):
-        if product.op == "MatMul" and product.has_one_reader and product.dtype in GEMM_TYPES:
+        if product.op == "MatMul" and product.has_one_reader and product.dtype and product.dtype.is_float:
             a, b = product.operands
-            if a.rank == b.rank == 2 and fits_in(bias, product) and not is_fused_with_matmul(b):
+            if a.rank == b.rank == 2 and fits_in(bias, product) and not is_dequantized(b):
                 return op.Gemm(a, b, bias)
     return None
 
@@ -34,6 +33,8 @@ def transpose_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     """Gemm transposes its operands itself."""
     for index, flag in enumerate(("transA", "transB")):
         if (value := node.inputs[index]).op == "Transpose" and permutation(value.node) == (1, 0):
+            if index and is_dequantized(value):
+                return None
             inputs = [*node.inputs[:index], value.operands[0], *node.inputs[index + 1 :]]
             return op.like(node, *inputs, **{flag: int(not node[flag])}).output
     return None
@@ -67,7 +68,7 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
         return None
     if gemm.op == "Gemm" and (gemm["transA"] or (gemm["alpha"], gemm["beta"]) != (1, 1)):
         return None
-    if bias and bias.shape not in ((), (1,), (columns,)):
+    if (bias and bias.shape not in ((), (1,), (columns,))) or (gemm.op == "Gemm" and is_dequantized(weights)):
         return None
     x = reshaped(op, rows.operands[0], (*leading, rows.dims[-1]))
     if x is not rows.operands[0] and node.inputs[1].const:
@@ -85,8 +86,8 @@ def fold_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
         return None
     gemm = scaling.x.node
     (a, weights), old = gemm.inputs[:2], gemm.input(2)
-    scale, shift = along(scaling.scale, -1), along(scaling.shift, -1)
-    bias = (old.numpy().astype(np.float64) * gemm["beta"] if old else 0) * scale + shift
+    scale = along(scaling.scale, -1)
+    bias = shift_after(old.numpy().astype(np.float64) * gemm["beta"] if old else np.zeros(()), scaling, node.output, -1)
     if (scale != 1).any():
         weights = op.constant(rescaled(weights, scale[:, None] if gemm["transB"] else scale))
     return op.like(gemm, a, weights, op.constant(stored_like(bias, a)), beta=None).output
@@ -101,7 +102,12 @@ def fold_scale_upstream(op: RuleBuilder, node: Node) -> Value | None:
     if scaling is None or (scaling.scale == 1).all() or (scaling.shift.any() and node.op != "BatchNormalization"):
         return None
     scaled = _scaled(op, scaling.x, along(scaling.scale, -1), _FARTHEST)
-    return op.Add(scaled, stored_like(scaling.shift, scaled)) if scaling.shift.any() else scaled
+    shift = shift_after(np.zeros(()), scaling, node.output, -1)
+    return op.Add(scaled, stored_like(shift, scaled)) if shift.any() else scaled
+
+
+def _scaled_bias(op: RuleBuilder, bias: Array, scale: Array, result: Value) -> Value:
+    return op.constant(stored_like(merged_shift(bias * scale, np.zeros(()), result), result))
 
 
 def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
@@ -119,14 +125,15 @@ def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
             return op.like(node, a, op.constant(rescaled(b, scale))).output
         case Node("Add") if scaling := affine(value):
             x = _scaled(op, scaling.x, scale, reach - 1)
-            return op.like(node, x, op.constant(stored_like(np.asarray(scaling.shift * scale), value))).output
+            return op.like(node, x, _scaled_bias(op, scaling.shift, scale, value)).output
     if scale.ndim:
         raise Unknown("only a single number passes through other operators")
     match node:
         case Node("MatMul", [a, b]):
             return op.like(node, _scaled(op, a, scale, reach - 1), b).output
-        case Node("Conv" | "Gemm", [x, *parameters]) if all(value.const for value in parameters):
-            return op.like(node, x, *(op.constant(rescaled(value, scale)) for value in parameters)).output
+        case Node("Conv" | "Gemm", [x, weights, *bias]) if all(value.const for value in (weights, *bias)):
+            biases = [_scaled_bias(op, shift.numpy().astype(np.float64), scale, value) for shift in bias]
+            return op.like(node, x, op.constant(rescaled(weights, scale)), *biases).output
         case Node(name, [x, *rest]) if name in _LINEAR:
             return op.like(node, _scaled(op, x, scale, reach - 1), *rest).output
     raise Unknown(f"{node} is not linear")
@@ -138,6 +145,6 @@ def fold_scale_downstream(op: RuleBuilder, node: Node) -> Value | None:
     source, weights, *bias = node.inputs
     if weights.const is None or not source.has_one_reader or (scaling := affine(source)) is None:
         return None
-    if scaling.scale.size > 1 or scaling.shift.any() or is_gelu_without_half(scaling.x):
+    if scaling.scale.size > 1 or scaling.shift.any():
         return None
     return op.like(node, scaling.x, op.constant(rescaled(weights, scaling.scale.reshape(()))), *bias).output

@@ -12,6 +12,7 @@ from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.ir import Array
 from onnxgraft.kaldi import networks
 from onnxgraft.model import Model
+from onnxgraft.running.runner import may_be_waveform
 from onnxgraft.running.sound import read_sound
 from onnxgraft.runtime.feeds import Feed, Feeds, read_npz, required_inputs
 
@@ -52,8 +53,7 @@ def _is_sound(file: Path) -> bool:
 def _takes_waveform(model: Model) -> bool:
     match required_inputs(model):
         case [value] if value.dtype and value.dtype.is_float:
-            shape = value.shape or ()
-            return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
+            return may_be_waveform(value)
     return False
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.io.atomic import replacing
+from onnxgraft.io.atomic import output_path, replacing
 from onnxgraft.ir import Array
 from onnxgraft.running.tables import Specifier
 
@@ -41,9 +41,25 @@ class Result(NamedTuple):
 
     outputs: dict[str, Blocks]
     single: bool
+    # Sequences and maps, which no file can hold.
+    others: tuple[tuple[str, Any], ...] = ()
+
+    def arrays(self) -> dict[str, Any]:
+        whole = {
+            name: np.concatenate([np.zeros(0, dtype), *(part.ravel() for part in parts)]).reshape(shape)
+            for name, (shape, dtype, parts) in self.outputs.items()
+        }
+        return whole | dict(self.others)
+
+    def for_a_file(self) -> dict[str, Blocks]:
+        if not self.outputs:
+            raise GraftError("no output of the model is a tensor")
+        for name, _ in self.others:
+            warnings.warn(f"the output {name!r} is no tensor, and is left out", GraftWarning, stacklevel=1)
+        return self.outputs
 
     def first(self, *, unbatched: bool, warn: bool = True) -> Blocks:
-        name, blocks = next(iter(self.outputs.items()))
+        name, blocks = next(iter(self.for_a_file().items()))
         if len(self.outputs) > 1 and warn:
             advice = "an .npz file would hold them all"
             warnings.warn(f"of the outputs, only {name!r} is written; {advice}", GraftWarning, stacklevel=1)
@@ -52,6 +68,15 @@ class Result(NamedTuple):
 
 # Takes a key and its result, and says what it wrote.
 Write = Callable[[str, Result], str]
+
+
+def files_of(target: str) -> list[Path]:
+    table = Specifier.parse(target)
+    return [Path(place) for place in (_places(table) if table else [target]) if place != "-"]
+
+
+def _places(table: Specifier) -> list[str]:
+    return table.place.split(",", 1) if "scp" in table.flags else [table.place]
 
 
 @contextlib.contextmanager
@@ -66,11 +91,11 @@ def writing(target: str, *, many: bool) -> Iterator[Write]:
         raise GraftError(f"cannot write {target}: name an .npy or .npz file, or a Kaldi archive as ark:FILE")
     if many:
         raise GraftError(f"{target} can hold one result, and the input is a table: write ark:FILE")
-    with replacing(Path(target)) as file:
+    with replacing(output_path(target)) as file:
         if suffix == ".npy":
             yield lambda _, result: _write_npy(file, result.first(unbatched=result.single))
         else:
-            yield lambda _, result: _write_npz(file, result.outputs)
+            yield lambda _, result: _write_npz(file, result.for_a_file())
 
 
 def _write_npy(file: IO[bytes], blocks: Blocks) -> str:
@@ -91,13 +116,17 @@ def _write_npz(file: IO[bytes], outputs: dict[str, Blocks]) -> str:
 @contextlib.contextmanager
 def _archive(table: Specifier) -> Iterator[Write]:
     """`ark:FILE`, or `ark,scp:FILE,LIST` for a list of the entries' places as well."""
-    places = table.place.split(",", 1) if "scp" in table.flags else [table.place]
+    places = _places(table)
     if "ark" not in table.flags or not all(places) or len(places) != 1 + ("scp" in table.flags):
         raise GraftError("cannot write a list without an archive: name them as ark:FILE or ark,scp:FILE,LIST")
     if table.place.startswith("|") or (len(places) == 2 and "-" in places):
         raise GraftError("to pass the results to a program, write ark:- and use the shell's pipe")
+    if len(places) == 2 and table.flags.index("scp") < table.flags.index("ark"):
+        raise GraftError("as in Kaldi, the archive comes first: write ark,scp:FILE,LIST")
+    if len(places) == 2 and Path(places[0]).resolve() == Path(places[1]).resolve():
+        raise GraftError(f"the archive and its list cannot both be {places[0]}")
     with contextlib.ExitStack() as stack:
-        files = [sys.stdout.buffer if p == "-" else stack.enter_context(replacing(Path(p))) for p in places]
+        files = [sys.stdout.buffer if p == "-" else stack.enter_context(replacing(output_path(p))) for p in places]
         archive, calls = files[0], itertools.count()
 
         def write(key: str, result: Result) -> str:

@@ -1,36 +1,54 @@
 """Running a model on one input: an utterance, or arrays by name."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxgraft.audio.interface import Sound
-from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.audio.interface import Sound, warn_if_unscaled
+from onnxgraft.errors import GraftError, about
 from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi import networks
 from onnxgraft.model import Model
+from onnxgraft.running import tables
+from onnxgraft.running.arrays import read_npy
 from onnxgraft.running.results import Blocks, Result
 from onnxgraft.running.sound import read_sound
-from onnxgraft.running.tables import Content
-from onnxgraft.runtime.feeds import checked_feed, required_inputs
-from onnxgraft.runtime.session import Session
+from onnxgraft.runtime.feeds import checked_feed, read_npz, require_fit, required_inputs
+from onnxgraft.runtime.session import OutOfMemoryError, Session
 
 IVECTOR = "ivector"
+
+
+class Settings(NamedTuple):
+    """As `onnxgraft.run` describes them."""
+
+    sample_rate: int | None = None
+    channel: int | None = None
+    threads: int | None = None
+    providers: Sequence[str] | None = None
+
+
+def may_be_waveform(value: Value) -> bool:
+    shape = value.shape or ()
+    return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
 
 
 class Runner:
     """Runs a model on whole utterances."""
 
-    def __init__(self, model: Model, sample_rate: int | None) -> None:
-        self.model, self.sound = model, Sound.of(model)
-        if sample_rate:
-            self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model, self.sound, self.settings = model, Sound.of(model), settings
+        if rate := settings.sample_rate:
+            self.sound = (self.sound or Sound(rate))._replace(sample_rate=rate)
         self.inputs = required_inputs(model)
         self._load()
 
     def _load(self) -> None:
-        self._session = Session(self.model, optimized=True)
+        self._session = Session(
+            self.model, optimized=True, threads=self.settings.threads, providers=self.settings.providers
+        )
 
     @property
     def takes_ivector(self) -> bool:
@@ -48,7 +66,27 @@ class Runner:
         if self.takes_ivector and not has_ivectors:
             raise GraftError("the model needs an i-vector: give --ivectors, or convert the whole Vosk folder")
 
-    def utterance(self, content: Content, ivector: Array | None) -> Result:
+    def file(self, source: str, ivector: Array | None = None, *, allow_pipes: bool = False) -> Result:
+        """Of an .npz or .npy file, of sound, or of one of Kaldi's matrices."""
+        suffix = Path(source).suffix.lower()
+        if tables.Specifier.parse(source):
+            raise GraftError(f"{source} is a table, with a result for each key: use the command `onnxgraft run`")
+        self.require_inputs(by_name=suffix == ".npz", has_ivectors=ivector is not None)
+        if suffix in (".npz", ".npy"):
+            data = read_npz(Path(source)) if suffix == ".npz" else read_npy(source)
+            with about(source):
+                return self.batch(data, ivector) if isinstance(data, dict) else self.array(data, ivector)
+        with tables.content_of(source, allow_pipes) as content:
+            return self.entry(content, ivector)
+
+    def entry(self, content: tables.Content, ivector: Array | None) -> Result:
+        """Of a table. In Kaldi's text, a matrix of one row looks like a vector."""
+        takes_rows = not self._takes_waveform and len(self.inputs[0].shape or ()) == 3
+        return self.utterance(
+            np.atleast_2d(content) if takes_rows and isinstance(content, np.ndarray) else content, ivector
+        )
+
+    def utterance(self, content: tables.Content, ivector: Array | None) -> Result:
         """`content` has no batch axis."""
         first = self.inputs[0]
         if isinstance(content, np.ndarray):
@@ -61,7 +99,8 @@ class Runner:
                 "If that is sound, give its --sample-rate; if features, add them with `onnxgraft features --prepend-to`"
             )
         as_kaldi = networks.METADATA_KEY in self.model.metadata
-        return self._run_pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi), ivector)
+        pieces = read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self.settings.channel)
+        return self._run_pieces(pieces, ivector)
 
     def array(self, array: Array, ivector: Array | None) -> Result:
         """`array` may have the batch axis."""
@@ -70,33 +109,33 @@ class Runner:
             return self.utterance(array, ivector)
         return self.batch({first.name: array}, ivector)
 
-    def batch(self, arrays: Mapping[str, Array], ivector: Array | None = None) -> Result:
+    def batch(self, arrays: Mapping[str, Any], ivector: Array | None = None) -> Result:
         feed = dict(arrays)
         if ivector is not None:
             feed[IVECTOR] = _with_batch(ivector, self.model.graph.value(IVECTOR))
-        for value in self.inputs:
-            if value.name in feed:
-                require_fit(feed[value.name], value)
-        if self._takes_waveform and (waveform := feed.get(self.inputs[0].name)) is not None and waveform.ndim:
-            self._require_sound(waveform.dtype, waveform.shape[-1])
-        return Result(self._compute(feed), single=False)
+        if self._takes_waveform and isinstance(waveform := feed.get(self.inputs[0].name), np.ndarray):
+            require_fit(waveform, self.inputs[0])
+            self._require_sound(waveform.dtype, waveform.shape[-1] if waveform.ndim else 1)
+        return self._compute(feed)
 
-    def _compute(self, feed: dict[str, Array]) -> dict[str, Blocks]:
-        outputs = self._session.run(checked_feed(self.model, feed))
+    def _compute(self, feed: dict[str, Any]) -> Result:
+        feed = checked_feed(self.model, feed)
+        if self._takes_waveform and (waveform := feed[self.inputs[0].name]).dtype.kind == "f":
+            warn_if_unscaled(waveform)
+        try:
+            outputs = self._session.run_interruptibly(feed)
+        except OutOfMemoryError as error:
+            advice = (
+                "convert it with --streaming" if networks.METADATA_KEY in self.model.metadata else "cut the input up"
+            )
+            raise GraftError(f"{error}; for long sound, {advice}") if self.sound else error from None
         tensors = {name: Blocks.of(data) for name, data in outputs.items() if isinstance(data, np.ndarray)}
-        if not tensors:
-            raise GraftError("no output of the model is a tensor")
-        for name in outputs.keys() - tensors.keys():
-            warnings.warn(f"the output {name!r} is no tensor, and is left out", GraftWarning, stacklevel=1)
-        return tensors
+        return Result(tensors, False, tuple(item for item in outputs.items() if item[0] not in tensors))
 
     @property
     def _takes_waveform(self) -> bool:
         """Some models of features record a sample rate too."""
-        if self.sound is None or not self.inputs:
-            return False
-        shape = self.inputs[0].shape or ()
-        return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
+        return self.sound is not None and bool(self.inputs) and may_be_waveform(self.inputs[0])
 
     def _run_pieces(self, pieces: Iterable[Array], ivector: Array | None) -> Result:
         first, whole = self.inputs[0], np.concatenate(list(pieces))
@@ -118,11 +157,3 @@ class Runner:
 def _with_batch(array: Array, value: Value, *, any_axes: bool = False) -> Array:
     missing = 1 if value.shape is None else value.rank - array.ndim
     return array[(None,) * missing] if missing == 1 or (any_axes and missing > 0) else array
-
-
-def require_fit(array: Array, value: Value) -> None:
-    if value.shape is None:
-        return
-    fixed = ((a, b) for a, b in zip(value.shape, array.shape, strict=False) if isinstance(a, int) and a >= 0)
-    if array.ndim != value.rank or any(a != b for a, b in fixed):
-        raise GraftError(f"the input {value.name!r} is {value.known}, but gets {list(array.shape)}")

@@ -2,16 +2,18 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array
-from onnxgraft.kaldi.state import Description
+from onnxgraft.kaldi.state import METADATA_KEY, Description
 from onnxgraft.kaldi.stream import Stream
+from onnxgraft.model import Model
 from onnxgraft.running.results import Blocks, Result
-from onnxgraft.running.runner import IVECTOR, Runner, require_fit
+from onnxgraft.running.runner import IVECTOR, Runner, Settings
+from onnxgraft.runtime.feeds import require_fit
 
 _BLOCK_BYTES = 2**22
 
@@ -19,12 +21,17 @@ _BLOCK_BYTES = 2**22
 _Utterance = tuple[Iterable[Array], Array | None]
 
 
+def runner_for(model: Model, settings: Settings) -> Runner:
+    return (StreamRunner if METADATA_KEY in model.metadata else Runner)(model, settings)
+
+
 class StreamRunner(Runner):
     """Neither the sound nor its scores are ever in memory as a whole."""
 
     def _load(self) -> None:
         about = Description.of(self.model)
-        self._stream, self._output = Stream(self.model), about.output
+        self._stream = Stream(self.model, threads=self.settings.threads, providers=self.settings.providers)
+        self._output = about.output
         driven = {about.final, *(pair.input for pair in about.state)}
         self.inputs = [value for value in self.inputs if value.name not in driven]
 
@@ -33,14 +40,18 @@ class StreamRunner(Runner):
             ivector = ivector[0]
         return Result({self._output: self._spooled([(pieces, ivector)])}, single=True)
 
-    def _compute(self, feed: dict[str, Array]) -> dict[str, Blocks]:
+    def _compute(self, feed: dict[str, Any]) -> Result:
         if sorted(feed) != (names := sorted(value.name for value in self.inputs)):
             raise GraftError(f"the model takes the arrays {names}, not {sorted(feed)}")
+        feed = {name: np.asarray(data) for name, data in feed.items()}
+        for value in self.inputs:
+            require_fit(feed[value.name], value)
         batch = feed[self.inputs[0].name]
         ivectors = feed[IVECTOR] if IVECTOR in feed else [None] * len(batch)
         if not 0 < len(batch) == len(ivectors):
             raise GraftError(f"the batch must have an utterance or more, each with one i-vector, not {len(batch)}")
-        return {self._output: self._spooled([([item], ivector) for item, ivector in zip(batch, ivectors, strict=True)])}
+        scores = self._spooled([([item], ivector) for item, ivector in zip(batch, ivectors, strict=True)])
+        return Result({self._output: scores}, single=False)
 
     def _spooled(self, batch: list[_Utterance]) -> Blocks:
         """The scores wait in a temporary file, since every format begins with their number."""

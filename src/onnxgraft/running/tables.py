@@ -20,6 +20,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.io.kaldi import Reader, quoted
 from onnxgraft.io.signatures import HEAD_BYTES, SOUND, describe_lookalike
 from onnxgraft.ir import Array
+from onnxgraft.running.sound import UNKNOWN_SIZE
 
 _SPECIFIER = re.compile(r"((?:[a-z]+,)*(?:ark|scp)(?:,[a-z]+)*):(.*)", re.DOTALL)
 _PLACE = re.compile(r"(.+?)(?::(\d{1,18}))?(?:\[(\d{1,9}:\d{1,9}|:)(?:,(\d{1,9}:\d{1,9}|:))?\])?", re.DOTALL)
@@ -65,6 +66,16 @@ def entries(table: Specifier, allow_pipes: bool) -> Iterator[Entry]:
         yield from _listed(file, allow_pipes) if "scp" in table.flags else _archived(file)
 
 
+def files_behind(source: str) -> Iterator[Path]:
+    """The file that an input names, and for a list also those in it."""
+    table = Specifier.parse(source)
+    yield (path := Path(table.place if table else source))
+    if table and "scp" in table.flags and path.is_file():
+        with _opened(table.place, allow_pipes=False) as file:
+            places = (_PLACE.fullmatch(place) for _, place in _lines(file))
+            yield from map(Path, dict.fromkeys(place[1] for place in places if place))
+
+
 @contextlib.contextmanager
 def _opened(place: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
     """A file, `-` for the standard input, or the output of `command |`. Errors in the block get its name."""
@@ -97,13 +108,16 @@ def _output_of(command: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
 
 
 def _listed(file: IO[bytes], allow_pipes: bool) -> Iterator[Entry]:
+    return (Entry(key, functools.partial(_lying_at, place, allow_pipes)) for key, place in _lines(file))
+
+
+def _lines(file: IO[bytes]) -> Iterator[tuple[str, str]]:
     while line := file.readline(_LONGEST_LINE):
         if b"\0" in line or len(line) == _LONGEST_LINE:
             raise GraftError("this is no list of keys and files in UTF-8; if it is an archive, name it as ark:FILE")
         for part in line.removeprefix(codecs.BOM_UTF8).splitlines():
             if (words := part.strip().split(None, 1)) and not words[0].startswith(b"#"):
-                place = os.fsdecode(words[1]) if len(words) == 2 else ""
-                yield Entry(os.fsdecode(words[0]), functools.partial(_lying_at, place, allow_pipes))
+                yield os.fsdecode(words[0]), os.fsdecode(words[1]) if len(words) == 2 else ""
 
 
 @contextlib.contextmanager
@@ -182,7 +196,8 @@ def _read_content(file: IO[bytes]) -> Content:
     head = _read_exactly(file, 2)
     if head == b"RI":
         head += _read_exactly(file, 6)
-        return io.BytesIO(head + _read_exactly(file, int.from_bytes(head[4:], "little")))
+        size = int.from_bytes(head[4:], "little")
+        return io.BytesIO(head + (_read_exactly(file, size) if 0 < size < UNKNOWN_SIZE else file.read()))
     if head == b"\0B" and (kind := _read_word(file)) in _BINARY:
         layout, width = _BINARY[kind]
         header = _read_exactly(file, struct.calcsize(layout))

@@ -1,44 +1,33 @@
-"""Running two models on the same inputs, and measuring how their outputs differ."""
+"""Running two models on the same inputs, and comparing their outputs."""
 
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from onnxgraft.errors import GraftError
 from onnxgraft.model import Model
 from onnxgraft.ops.effects import has_side_effects
-from onnxgraft.runtime.feeds import checked_feed, generated_feed, required_inputs
+from onnxgraft.runtime.differences import Difference, Tally, Tolerance, is_identical, narrowest_floats
+from onnxgraft.runtime.feeds import AnyFeed, Feed, Feeds, Shelf, generated_runs, required_inputs
 from onnxgraft.runtime.session import Session
+from onnxgraft.runtime.values import typed
 
-# (atol, rtol) by the bytes of a float. Other types must be equal.
-_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-4, 1e-3), 8: (1e-9, 1e-7)}
-# (batch, length) to try, until the model has run at two sizes.
-_SIZES = ((1, 7), (2, 32), (1, 64), (1, 224), (1, 1))
-
-
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """How one output of two models differs, over all runs."""
-
-    name: str
-    ok: bool
-    # The largest absolute difference; None where values were not compared.
-    max_difference: float | None
-    # Whether the output changes between two runs of the first model alone.
-    random: bool = False
-    detail: str = ""
+_REPEATS = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """What `compare` found. It is true if the models agree."""
+    """What `compare` found. It is true if the outputs agree."""
 
     outputs: tuple[Difference, ...]
     runs: int
+    # With `values=True`: the inner values that both models have, and the one at which they begin to differ.
+    values: tuple[Difference, ...] = ()
+    first: Difference | None = None
+    # Where NaN and infinity come from, as sentences.
+    notes: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -48,106 +37,79 @@ class Comparison:
         return self.ok
 
 
-def require_same(original: Model, result: Model, feed: Mapping[str, npt.ArrayLike] | None) -> None:
-    comparison = compare_models(original, result, ("the original", "the result"), feed, None, None)
-    for output in comparison.outputs:
-        if not output.ok:
-            raise GraftError(f"the check failed: the output {output.name!r} differs: {output.detail}")
+class Terms(NamedTuple):
+    """On what two models are compared, and how closely they must agree."""
+
+    feed: AnyFeed | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    threads: int | None = None
+    providers: Sequence[str] | None = None
 
 
-def compare_models(
-    a: Model,
-    b: Model,
-    labels: tuple[str, str],
-    feed: Mapping[str, npt.ArrayLike] | None,
-    atol: float | None,
-    rtol: float | None,
-) -> Comparison:
+class _Run(NamedTuple):
+    feed: Feed
+    read_outputs: Callable[[], dict[str, Any]]
+    # The outputs that change from run to run, and whether their sizes do.
+    random: dict[str, bool]
+
+
+class Reference:
+    """The model to trust, which is run once. Its outputs wait on disk for any number of others to be judged by."""
+
+    def __init__(self, model: Model, other: Model, labels: tuple[str, str], terms: Terms) -> None:
+        """Generated inputs also fit `other`."""
+        self.model, self.labels, self._terms = model, labels, terms
+        _require_same_inputs(model, other, labels)
+        given = None if terms.feed is None else Feeds.of(terms.feed)
+        session, shelf = self.session(model, labels[0]), Shelf()
+        self._outputs, self._narrowest = session.outputs, narrowest_floats(typed(model))
+        repeats = _REPEATS if any(map(has_side_effects, model.walk())) else 0
+        self._runs = [
+            _Run(feed, shelf.put(outputs), _random_outputs(session, feed.inputs_of(model), outputs, repeats))
+            for feed, outputs in (
+                _given_runs(session, model, given) if given else generated_runs(session, model, other)
+            )
+        ]
+        self.feeds = [run.feed for run in self._runs]
+
+    def session(self, model: Model, label: str) -> Session:
+        return Session(model, label, threads=self._terms.threads, providers=self._terms.providers)
+
+    def tally(self, name: str, *, inner: bool = False) -> Tally:
+        return Tally(name, Tolerance(self._terms.atol, self._terms.rtol, self._narrowest.get(name), inner))
+
+    def judge(self, other: Model) -> Comparison:
+        session = self.session(other, self.labels[1])
+        tallies = {name: self.tally(name) for name in self._outputs + session.outputs}
+        for feed, read_outputs, random in self._runs:
+            expected, got = read_outputs(), feed.run(session, self.model)
+            for name, tally in tallies.items():
+                if name not in expected or name not in got:
+                    tally.fail(f"{self.labels[name in expected]} lacks it")
+                elif name in random:
+                    tally.add_random(expected[name], got[name], has_random_sizes=random[name])
+                else:
+                    tally.add(expected[name], got[name])
+        return Comparison(tuple(tally.difference() for tally in tallies.values()), len(self._runs))
+
+
+def _require_same_inputs(a: Model, b: Model, labels: tuple[str, str]) -> None:
     for model, other, label in ((a, b, labels[1]), (b, a, labels[0])):
         names = dict.fromkeys(value.name for value in other.graph.inputs)
         for value in required_inputs(model):
             if value.name not in names:
                 raise GraftError(f"{label} has no input {value.name!r}; its inputs are {', '.join(map(repr, names))}")
-    first, second = Session(a, labels[0]), Session(b, labels[1])
-    may_be_random = any(map(has_side_effects, a.walk()))
-    found: dict[str, list[Difference]] = {name: [] for name in first.outputs + second.outputs}
-    runs = 0
-    for inputs, expected in _runs(a, b, first, feed):
-        runs += 1
-        again = [first.run_interruptibly(inputs) for _ in range(3 if may_be_random else 0)]
-        got = second.run_interruptibly(inputs)
-        for name, differences in found.items():
-            if name not in expected or name not in got:
-                differences.append(Difference(name, False, None, detail=f"{labels[name in expected]} lacks it"))
-                continue
-            repeats = [repeat[name] for repeat in again if not _measure(name, expected[name], repeat[name], 0, 0).ok]
-            if repeats:
-                differences.append(_measure_random(name, expected[name], repeats, got[name]))
-            else:
-                differences.append(_measure(name, expected[name], got[name], atol, rtol))
-    return Comparison(tuple(_worst(differences) for differences in found.values()), runs)
 
 
-def _runs(
-    a: Model, b: Model, session: Session, feed: Mapping[str, npt.ArrayLike] | None
-) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    if feed is not None:
-        inputs = checked_feed(a, feed)
-        yield inputs, session.run_interruptibly(inputs)
-        return
-    runs, failures = 0, []
-    for batch, length in _SIZES:
-        try:
-            inputs = generated_feed(a, b, batch, length)
-            outputs = session.run_interruptibly(inputs)
-        except GraftError as error:
-            failures.append(error)
-            continue
-        yield inputs, outputs
-        if (runs := runs + 1) == 2:
-            return
-    if not runs:
-        raise GraftError(f"generated inputs do not work, so give real ones with --feed FILE.npz (feed=): {failures[0]}")
+def _given_runs(session: Session, model: Model, feeds: Feeds) -> Iterator[tuple[Feed, dict[str, Any]]]:
+    return ((feed, feed.run(session, model)) for feed in feeds.items)
 
 
-def _worst(differences: list[Difference]) -> Difference:
-    return max(differences, key=lambda d: (not d.ok, d.random, d.max_difference or 0))
-
-
-def _describe(output: Any) -> str:
-    if isinstance(output, np.ndarray):
-        return f"{output.dtype}{list(output.shape)}"
-    return f"{len(output)} items" if isinstance(output, list) else type(output).__name__
-
-
-def _measure_random(name: str, a: Any, repeats: list[Any], b: Any) -> Difference:
-    same = _describe(a) == _describe(b)
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and any(a.shape != again.shape for again in repeats):
-        same = (a.dtype, a.ndim) == (b.dtype, b.ndim)  # its sizes are random too
-    detail = "random: judged by type and shape" if same else f"{_describe(a)} against {_describe(b)}"
-    return Difference(name, same, None, True, detail)
-
-
-def _measure(name: str, a: Any, b: Any, atol: float | None, rtol: float | None) -> Difference:
-    if _describe(a) != _describe(b) or (isinstance(a, dict) and a.keys() != b.keys()):
-        return Difference(name, False, None, detail=f"{_describe(a)} against {_describe(b)}")
-    if isinstance(a, dict):
-        a, b = (np.array([mapping[key] for key in a], np.float32) for mapping in (a, b))
-    if isinstance(a, list):
-        items = [_measure(name, x, y, atol, rtol) for x, y in zip(a, b, strict=True)]
-        return _worst([Difference(name, True, 0.0), *items])
-    a, b = np.asarray(a), np.asarray(b)
-    wrong, largest = np.asarray(a != b), None
-    if a.dtype.kind in "fiu":
-        default_atol, default_rtol = _TOLERANCES[a.itemsize] if a.dtype.kind == "f" else (0, 0)
-        wrong &= ~(np.isnan(a) & np.isnan(b))
-        x, y = a[wrong].astype(np.float64), b[wrong].astype(np.float64)
-        gap = np.nan_to_num(np.abs(x - y), nan=math.inf, posinf=math.inf)
-        largest = float(gap.max(initial=0))
-        allowed = (default_atol if atol is None else atol) + (default_rtol if rtol is None else rtol) * np.nan_to_num(
-            np.abs(x), posinf=0
-        )
-        wrong = (gap > allowed) | (allowed == 0)
-    count = int(wrong.sum())
-    detail = f"{count:,} of {a.size:,} elements" + (f", by up to {largest:.3g}" if largest else "")
-    return Difference(name, not count, largest, detail=detail if count else "")
+def _random_outputs(session: Session, inputs: dict[str, Any], outputs: dict[str, Any], repeats: int) -> dict[str, bool]:
+    random: dict[str, bool] = {}
+    for again in (session.run_interruptibly(inputs) for _ in range(repeats)):
+        for name, first in outputs.items():
+            if not is_identical(first, again[name]):
+                random[name] = random.get(name) or (isinstance(first, np.ndarray) and first.shape != again[name].shape)
+    return random

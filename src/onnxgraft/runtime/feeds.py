@@ -20,8 +20,12 @@ from onnxgraft.errors import GraftError, about, did_you_mean
 from onnxgraft.io.storage import OpenFile
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model import Model
+from onnxgraft.runtime.session import Session
 
 _MOST_ELEMENTS, _MOST_AXES = 1 << 27, 32
+# The (batch, length) to make up, in turn. Small ones are quick, and the last are for models that take sound.
+_SIZES = ((1, 7), (2, 32), (1, 64), (1, 224), (1, 1), (1, 1024), (2, 4000), (1, 16000))
+_USUAL_SIZES = ((1, 224), (1, 64), (1, 16000), *_SIZES)
 
 Arrays: TypeAlias = Mapping[str, npt.ArrayLike]
 # What `feed=` takes.
@@ -38,6 +42,12 @@ class Feed(NamedTuple):
         arrays = self.read()
         with about(self.label):
             return checked_feed(model, arrays)
+
+    def run(self, session: Session, model: Model) -> dict[str, Any]:
+        """`model` has the inputs that this must fit."""
+        inputs = self.inputs_of(model)
+        with about(self.label):
+            return session.run_interruptibly(inputs)
 
 
 class Feeds(Iterable[Arrays]):
@@ -113,7 +123,10 @@ def checked_feed(model: Model, feed: Arrays) -> dict[str, Any]:
 def _converted(data: npt.ArrayLike, value: Value) -> Any:
     if value.dtype is None:
         return data
-    array = np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise GraftError(f"what the feed has for {value.name!r} is no array") from None
     if not np.can_cast(array.dtype, value.dtype.numpy, "same_kind"):
         raise GraftError(f"the input {value.name!r} is {value.dtype}, but the feed has {array.dtype}")
     require_fit(array, value)
@@ -127,6 +140,25 @@ def require_fit(array: Array, value: Value) -> None:
     if array.ndim != value.rank or any(a != b for a, b in fixed):
         rank = ", of another rank" if array.ndim != value.rank else ""
         raise GraftError(f"the input {value.name!r} is {value.known}, but gets {list(array.shape)}{rank}")
+
+
+def generated_runs(
+    session: Session, model: Model, other: Model, *, usual: bool = False
+) -> Iterator[tuple[Feed, dict[str, Any]]]:
+    """Up to two seeded feeds on which the model runs, with its outputs. They are small, or else of a `usual` size."""
+    runs, failures = 0, []
+    for batch, length in _USUAL_SIZES if usual else _SIZES:
+        read = functools.partial(generated_feed, model, other, batch, length)
+        try:
+            outputs = session.run_interruptibly(read())
+        except GraftError as error:
+            failures.append(error)
+            continue
+        yield Feed("generated inputs", read), outputs
+        if (runs := runs + 1) == 2:
+            return
+    if not runs:
+        raise GraftError(f"generated inputs do not work, so give real ones with --feed FILE.npz (feed=): {failures[0]}")
 
 
 def generated_feed(model: Model, other: Model, batch: int, length: int) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,15 @@ from types import ModuleType
 from typing import Any
 
 from onnxgraft.errors import GraftError
+from onnxgraft.errors.arguments import listed
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
 
 _SILENT = 4
+
+
+class OutOfMemoryError(GraftError):
+    """A run needs more than there is."""
 
 
 def optional_module(name: str) -> ModuleType:
@@ -34,7 +40,7 @@ def _reason(error: Exception) -> str:
 def _providers(asked: Sequence[str], available: list[str]) -> list[str]:
     """The runtime's own names. Users may write "cuda" for "CUDAExecutionProvider"."""
     names = {alias.lower(): name for name in available for alias in (name, name.removesuffix("ExecutionProvider"))}
-    asked = [asked] if isinstance(asked, str) else asked
+    asked = listed(asked)
     for name in asked:
         if str(name).lower() not in names:
             raise GraftError(f"this ONNX Runtime has no provider {name!r}; it has {', '.join(available)}")
@@ -91,6 +97,8 @@ class Session:
         try:
             return dict(zip(self.outputs, self._session.run(self.outputs, dict(feed), options), strict=True))
         except Exception as error:
+            if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate memory", str(error)):
+                raise OutOfMemoryError(f"there is not enough memory to run {self._label} on this input") from None
             raise GraftError(f"ONNX Runtime cannot run {self._label}: {_reason(error)}") from None
 
     def end_profile(self) -> list[dict[str, Any]]:

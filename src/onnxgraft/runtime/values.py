@@ -1,13 +1,50 @@
-"""Making a model give its inner values."""
+"""A model's inner values: their types and sizes, and making it give them."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from onnxgraft.ir import DType, Graph, Node, Value
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
+from onnxgraft.ops.declarations import as_proven
+from onnxgraft.passes.shapes import annotate
 from onnxgraft.rewrite.dead import prune_model
+
+
+def typed(model: Model, inputs: Mapping[str, Any] | None = None) -> Model:
+    """A copy whose values have their inferred types, at the sizes of these inputs."""
+    copy = model.copy()
+    for value in copy.graph.inputs:
+        if isinstance(array := (inputs or {}).get(value.name), np.ndarray):
+            value.shape = array.shape
+    annotate(copy, as_proven)
+    return copy
+
+
+def bytes_in(value: Value) -> int:
+    """0 where its size is open."""
+    if value.dtype is None or value.shape is None:
+        return 0
+    return math.prod(size if isinstance(size, int) else 0 for size in value.shape) * value.dtype.bits // 8
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most that inputs and results take at once, if the nodes run in order and free what is no longer read."""
+    nodes = graph.sorted_nodes()
+    last_reader = {value: node for node in nodes for value in node.reads if not value.is_output}
+    held = {value: bytes_in(value) for value in graph.inputs if value.default is None}
+    now = peak = sum(held.values())
+    for node in nodes:
+        # What follows from weights alone is computed once, when the model loads.
+        if any(value in held or (value.graph is not graph and not value.const) for value in node.reads):
+            held.update(results := {value: bytes_in(value) for value in node.outputs})
+            now += sum(results.values())
+        peak = max(peak, now + max(map(peak_bytes, node.subgraphs), default=0))
+        now -= sum(held.get(value, 0) for value in set(node.reads) if last_reader.get(value) is node)
+    return peak
 
 
 def giving(model: Model, names: Iterable[str]) -> Model:

@@ -120,5 +120,5 @@ def test_an_extractor_in_text(folder, expected):
 def test_the_command_writes_beside_the_folders_files_but_never_over_them(cli, folder):
     for _ in range(2):
         assert cli("kaldi", folder, "-o", folder / "asr.onnx").status == 0
-    assert "would replace a Kaldi file" in cli("kaldi", folder, "-o", folder / "am/final.mdl").err
+    assert "would overwrite the input" in cli("kaldi", folder, "-o", folder / "am/final.mdl").err
     assert (folder / "am/final.mdl").read_bytes() == (CASES / "speech/am/final.mdl").read_bytes()

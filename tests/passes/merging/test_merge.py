@@ -117,6 +117,44 @@ def test_refusals(models, options, message):
         merge(*models, **options)
 
 
+@pytest.mark.parametrize(
+    ("models", "flags"),
+    [
+        (
+            ["(float[N] x) => (int64[1] s, float[N] p) { s = Shape(x) p = Neg(x) }", unary("Abs", "a")],
+            "--connect p=a",
+        ),
+        (
+            ["(float[N] x) => (int64[1] a, float[N] p) { a = Shape(x) p = Neg(x) }", unary("Abs", "a")],
+            "--connect p=a",
+        ),
+        (
+            [
+                "(float[3] x) => (float[K] long, float[K] p) { long = Concat<axis=0>(x, x) p = Neg(x) }",
+                "(float[3] a) => (float[3] y) { y = Abs(a) }",
+            ],
+            "--connect p=a",
+        ),
+        (
+            [unary("Neg", "x", "p"), "(float[N] x, float[N] a) => (float[N] y) { y = Sub(x, a) }"],
+            "--connect p=a --share x",
+        ),
+        ([TWO_OUT, unary("Abs", '"a=b"'), unary("Neg", "y", "z")], "--connect p=@0 --connect y=y"),
+        ([TWO_OUT, "(int64[N] a) => (int64[N] y) { y = Abs(a) }"], None),
+    ],
+)
+def test_what_is_suggested_is_accepted(cli, models, flags):
+    files = [f"{number}.onnx" for number in range(len(models))]
+    for model, file in zip(models, files, strict=True):
+        onnx.save(parse(model) if isinstance(model, str) else model, file)
+    message = cli("merge", *files, "-o", "out.onnx").err
+    if flags:
+        assert f"as in {flags} (" in message
+        assert cli("merge", *files, "-o", "out.onnx", *flags.split()).status == 0
+    else:
+        assert ("--connect" in message, "No output of model 1" in message) == (False, True)
+
+
 @pytest.mark.parametrize(("taken", "fits"), [("[6]", True), ("[K]", True), ("[3]", False), ("[1,6]", False)])
 def test_the_inferred_shape_counts_and_not_the_declared(taken, fits):
     doubled = parse("(float[3] x) => (float[3] p) { p = Concat<axis=0>(x, x) }")

@@ -14,7 +14,7 @@ import onnx
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from tests.support.random_graphs import arithmetic, control, layers, layout, rare, sizes  # noqa: F401
+from tests.support.random_graphs import arithmetic, control, delicate, layers, layout, rare, sizes  # noqa: F401
 from tests.support.random_graphs.draft import PATTERNS, Draft
 from tests.support.random_graphs.running import load, run_or_none
 

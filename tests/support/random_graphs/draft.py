@@ -86,6 +86,7 @@ class Draft:
         self.root, self.depth, self.in_function = self, 0, False
         self.nodes, self.initializers, self.made, self.visible = [], [], [], []
         self.inputs, self.functions, self.samples, self.feeds = [], [], {}, set(FEEDS[: 1 if constant else None])
+        self.domains = set()
         self._numbers, self._noise = itertools.count(), np.random.default_rng(rng.getrandbits(32))
         choices = ((2, 3, 4, 6), (1, 1, 2, 5), (0, 0, 1, 3), (1, 2, 4))
         self._sizes = [{name: rng.choice(sizes) for name in "NTM"} for sizes in choices]
@@ -277,6 +278,7 @@ class Draft:
 
     def _model(self, graph):
         imports = [helper.make_opsetid("", self.opset), *[helper.make_opsetid("local", 1)][: len(self.functions)]]
+        imports += [helper.make_opsetid(domain, 1) for domain in self.domains]
         ir_version = 8 if self.opset < 19 else 10
         return helper.make_model(graph, opset_imports=imports, ir_version=ir_version, functions=self.functions)
 

@@ -64,19 +64,17 @@ def fixed_sizes(case):
 
 
 def another_opset(case):
-    """Going up works; going down may be refused, or reach a version for which the runtime has no kernel."""
+    """Going up works, and going down may be refused. Either warns of a version for which the runtime has no kernel."""
     rng = random.Random(case.seed)
     target = rng.choice([rng.randint(7, NEWEST_OPSET), max(13, case.opset), 21, 23])
     try:
         with warnings.catch_warnings(action="error", category=onnxgraft.GraftWarning):
             _holds_for(onnxgraft.optimize, case, opset=target, keep_functions=rng.random() < 0.5)
     except onnxgraft.GraftWarning as warning:
-        assert "the highest opset in which it runs" in str(warning)
+        assert "opset in which it runs" in str(warning)
     except Exception as error:
         # Opset 28 withdrew the integer types of these two.
-        expected = (
-            "cannot be converted to|NOT_IMPLEMENTED" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int"
-        )
+        expected = "cannot be converted to" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int"
         if not re.search(expected, str(error)):
             raise
 

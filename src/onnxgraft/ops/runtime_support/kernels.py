@@ -1,27 +1,95 @@
 """What ONNX Runtime can run on a CPU."""
 
+import functools
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from onnxgraft.errors import GraftWarning
-from onnxgraft.ir import DType, Node, Shape
+from onnxgraft.ir import DType, Function, Node, Shape
 from onnxgraft.ir import dim as dims
-from onnxgraft.ops.effects import RANDOM
+from onnxgraft.ir.calls import Functions
+from onnxgraft.ir.signature import Signature, find_signature
+from onnxgraft.ops.declarations import as_declared, inferring
 from onnxgraft.ops.layout import is_nonempty
 
 RUNTIME = "ONNX Runtime 1.32"
-_NEWEST_OPSET = 28
-_NEWEST_OPSET_BY_OPERATOR = {
-    **dict.fromkeys([*RANDOM, "GlobalLpPool", "MaxRoiPool", "RoiAlign"], 21),
-    **dict.fromkeys("DequantizeLinear QuantizeLinear Optional OptionalGetElement OptionalHasElement".split(), 27),
+TABLE = Path(__file__).with_name("cpu_kernels.txt")
+_OPSETS = range(7, 29)
+# Kernels that give wrong results: the operator, the element type, and the versions.
+_FAULTY = {
+    ("Gather", "string"): _OPSETS,  # of a row, it copies only the first string
+    ("Softplus", "float16"): range(22),  # it overflows
 }
+# Operators without a kernel, which the runtime replaces by their definition, and the one there that it may lack.
+_RUN_AS = {"Bernoulli": "RandomUniformLike", "CastLike": "Cast", "CenterCropPad": "Pad"}
 # The element types of the operators that fusions make.
 FUSED_TYPES = (DType.FLOAT, DType.FLOAT16)
-GEMM_TYPES = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16)
 ATTENTION_DIFFERS = (
     "ONNX Runtime's Attention gives zeros for a fully masked row, and refuses empty batches "
     "and masks or keys that broadcast the batch."
 )
+
+# The element type that a node gives to each of its operator's type parameters.
+Binding: TypeAlias = frozenset[tuple[str, str]]
+
+
+class _Kernel(NamedTuple):
+    versions: range
+    types: dict[str, list[str]]
+
+
+@functools.cache
+def _kernels() -> dict[str, list[_Kernel]]:
+    table: dict[str, list[_Kernel]] = {}
+    for line in TABLE.read_text("utf-8").splitlines()[1:]:
+        op, first, last, *parameters = line.split()
+        types = {name: listed.split(",") for name, listed in (text.split("=") for text in parameters)}
+        table.setdefault(op, []).append(_Kernel(range(int(first), int(last) + 1), types))
+    return table
+
+
+def _binding(node: Node, signature: Signature) -> Binding:
+    sides = (node.inputs, signature.input_types), (node.outputs, signature.output_parameters)
+    return frozenset(
+        (name, str(value.dtype)) for side in sides for value, name in zip(*side, strict=False) if value.dtype
+    )
+
+
+@functools.cache
+def _runs(op: str, opset: int, binding: Binding) -> bool:
+    signature = find_signature("", _RUN_AS.get(op, op), opset)
+    if signature is None:
+        return False
+    if any(signature.since in _FAULTY.get((op, dtype), ()) for _, dtype in binding):
+        return False
+    kernels = [kernel for kernel in _kernels().get(signature.schema.name, ()) if signature.since in kernel.versions]
+    # Where it has no kernel for float16, the runtime casts to float and back.
+    widened = {(name, "float" if dtype == "float16" else dtype) for name, dtype in binding}
+    if any(
+        all(dtype in kernel.types.get(name, [dtype]) for name, dtype in types)
+        for kernel in kernels
+        for types in (binding, widened)
+    ):
+        return True
+    return not kernels and signature.has_definition and all(dtype not in ("double", "bfloat16") for _, dtype in binding)
+
+
+def can_run(node: Node) -> bool:
+    """Whether the runtime has a sound kernel for the node's types. Of other domains we assume so."""
+    signature = node.signature
+    if signature is None or node.domain or node.op == "Constant":
+        return True
+    return _runs(node.op, signature.since, _binding(node, signature))
+
+
+def is_allowed(node: Node) -> bool:
+    """Whether the specification has the operator for the node's types."""
+    signature = node.signature
+    return signature is not None and all(
+        f"tensor({dtype})" in signature.allowed.get(name, [name]) for name, dtype in _binding(node, signature)
+    )
 
 
 def can_normalize(sizes: Shape) -> bool:
@@ -46,10 +114,23 @@ def splits_as_specified(split_to_sequence: Node) -> bool:
 
 
 def warn_of_runtime(nodes: Iterable[Node], opset: int) -> None:
-    """For a model whose opset we have changed."""
-    limits = {node.op: limit for node in nodes if (limit := _NEWEST_OPSET_BY_OPERATOR.get(node.op))}
-    if opset > (highest := min(limits.values(), default=_NEWEST_OPSET)):
-        lacking = ", ".join(sorted(op for op, limit in limits.items() if limit < opset))
-        cause = f"lacks {lacking} in opset {opset}" if lacking else f"does not know opset {opset}"
-        message = f"{RUNTIME} {cause}; the highest opset in which it runs this model is {highest}"
-        warnings.warn(message, GraftWarning, stacklevel=4)
+    """For all the nodes of a model whose opset we have changed."""
+    lacking: dict[tuple[str, Binding], str] = {}
+
+    def check(node: Node) -> None:
+        if node.signature and not node.is_hidden and not can_run(node):
+            dtype = next((value.dtype for value in (*node.inputs, *node.outputs) if value.dtype), None)
+            lacking[node.op, _binding(node, node.signature)] = f"{node.op} for {dtype}" if dtype else node.op
+
+    roots = list(dict.fromkeys(node.graph.root for node in nodes if node.graph))
+    functions: Functions = {root.key: root for root in roots if isinstance(root, Function)}
+    for root in (root for root in roots if not isinstance(root, Function)):
+        with inferring(root, functions, as_declared) as inference:
+            inference.listener = check
+            inference.run(root)
+    if lacking or opset > _OPSETS[-1]:
+        cause = f"lacks {', '.join(sorted(set(lacking.values())))} in" if opset in _OPSETS else "does not know"
+        able = [other for other in _OPSETS if all(_runs(op, other, binding) for op, binding in lacking)]
+        side, nearest = ("highest", able[-1:]) if able and able[-1] < opset else ("lowest", able[:1])
+        advice = f"; the {side} opset in which it runs this model is {nearest[0]}" if nearest else ""
+        warnings.warn(f"{RUNTIME} {cause} opset {opset}{advice}", GraftWarning, stacklevel=4)

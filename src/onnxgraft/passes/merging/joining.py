@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from onnx import GraphProto
 
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
+from onnxgraft.errors.arguments import listed
 from onnxgraft.ir import Graph, Node, Value
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
@@ -13,7 +14,7 @@ from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.runtime_support.kernels import warn_of_runtime
 from onnxgraft.opsets import CONVERTIBLE_DOMAINS, convert
 from onnxgraft.passes.annotations import attach, detach
-from onnxgraft.passes.cutting import cut, listed
+from onnxgraft.passes.cutting import cut
 from onnxgraft.passes.merging import names, wiring
 from onnxgraft.passes.merging.wiring import Connect, Port, Wire, ports
 
@@ -31,7 +32,7 @@ def merge_models(
     """Uses up the parts. The arguments are those of `onnxgraft.merge`."""
     graphs, shared = [part.graph for part in parts], listed(share or ())
     notes = [note for part in parts for note in detach(part)]
-    connections = wiring.connections(graphs, connect, shared)
+    connections = wiring.connections(parts, connect, shared)
     sharings = wiring.sharings(graphs, shared, connections)
     _align_opsets(parts)
     names.separate_dimensions(graphs, connections + sharings)

@@ -1,11 +1,16 @@
 """Which output feeds which input when models are merged, and whether they fit."""
 
+import itertools
+import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Graph, Type, Value
+from onnxgraft.model import Model
+from onnxgraft.ops.declarations import as_proven
+from onnxgraft.passes.shapes import annotate
 
 # An output and an input, each by name or by index.
 Pair: TypeAlias = Sequence[str | int]
@@ -34,15 +39,15 @@ def ports(model: int, values: Iterable[Value]) -> list[Port]:
     return [Port(model, value.name, value) for value in values]
 
 
-def connections(graphs: Sequence[Graph], connect: Connect | None, shared: Sequence[str]) -> list[Wire]:
+def connections(parts: Sequence[Model], connect: Connect | None, shared: Sequence[str]) -> list[Wire]:
+    graphs = [part.graph for part in parts]
     wires: dict[Value, Wire] = {}
     for joint, pairs in enumerate(_per_joint(connect, len(graphs) - 1)):
         # A name that the model before lacks is looked for in the ones before that.
         outputs = [ports(index, graphs[index].outputs) for index in range(joint, -1, -1)]
         inputs = ports(joint + 1, graphs[joint + 1].inputs)
         if pairs is None:
-            taken = {value.name for graph in graphs[: joint + 1] for value in graph.inputs}.intersection(shared)
-            found = _by_position(joint, outputs[0], [port for port in inputs if port.name not in taken])
+            found = _by_position(parts, joint, shared)
         else:
             found = [Wire(_pick(a, joint, "output", *outputs), _pick(b, joint + 1, "input", inputs)) for a, b in pairs]
         for wire in found:
@@ -78,22 +83,69 @@ def _pick(key: str | int, model: int, side: str, nearest: list[Port], *earlier: 
     raise GraftError(f"model {model + 1} has no {side} {key!r}{hint}; its {side}s are {_describe_all(nearest)}")
 
 
-def _by_position(joint: int, outputs: list[Port], inputs: list[Port]) -> list[Wire]:
+def _sides(parts: Sequence[Model], joint: int, shared: Collection[str]) -> tuple[list[Port], list[Port]]:
+    """The outputs before a joint, and the inputs behind it that are not shared with an earlier model."""
+    taken = {value.name for part in parts[: joint + 1] for value in part.graph.inputs}.intersection(shared)
+    inputs = ports(joint + 1, parts[joint + 1].graph.inputs)
+    return ports(joint, parts[joint].graph.outputs), [port for port in inputs if port.name not in taken]
+
+
+def _by_position(parts: Sequence[Model], joint: int, shared: Sequence[str]) -> list[Wire]:
+    outputs, inputs = _sides(parts, joint, shared)
     required = [port for port in inputs if port.value.default is None]
     in_order = [Wire(*ends) for ends in zip(outputs, required, strict=False)]
     by_name = [Wire(a, b) for a in outputs for b in inputs if a.name == b.name]
     if len(outputs) == len(required) and set(by_name) <= set(in_order):
         return in_order
-    named = {port for wire in by_name for port in wire}
-    rest = ([port for port in side if port not in named] for side in (outputs, required))
-    guess = by_name + [Wire(*ends) for ends in zip(*rest, strict=False) if _fit(*(end.value.known for end in ends))]
-    pairs = [(wire.source.name, wire.target.name) for wire in guess or in_order]
     cause = "their numbers differ" if len(outputs) != len(required) else "their names suggest another order"
     raise GraftError(
         f"the outputs of model {joint + 1} cannot feed the inputs of model {joint + 2} by position: {cause}. "
-        f"The outputs are {_describe_all(outputs)}. The inputs are {_describe_all(inputs)}. "
-        f"Say which feeds which, as in --connect {shlex.quote(','.join(map('='.join, pairs)))} "
-        f"(in Python, connect={pairs})"
+        f"The outputs are {_describe_all(outputs)}. The inputs are {_describe_all(inputs)}. {_advice(parts, shared)}"
+    )
+
+
+def _advice(parts: Sequence[Model], shared: Sequence[str]) -> str:
+    """Connections that fit, for every joint, and the inputs that they would leave with one name."""
+    joints, left_over = [], ports(0, parts[0].graph.inputs)
+    for joint, part in enumerate(parts[:-1]):
+        annotate(part, as_proven)  # a connection is judged by what is inferred
+        outputs, inputs = _sides(parts, joint, shared)
+        if not (wires := _likely(outputs, inputs, {port.name for port in left_over})):
+            return f"No output of model {joint + 1} has the type and shape of an input of model {joint + 2}."
+        joints.append(wires)
+        left_over += [port for port in inputs if port not in {wire.target for wire in wires}]
+    flags = [f"--connect {shlex.quote(','.join(_as_typed(parts, wire) for wire in wires))}" for wires in joints]
+    pairs = [[(source.name, target.name) for source, target in wires] for wires in joints]
+    arguments = [f"connect={pairs if len(pairs) > 1 else pairs[0]}"]
+    twins = [a.name for a, b in itertools.combinations(left_over, 2) if a.name == b.name and _fits(Wire(a, b))]
+    if names := list(dict.fromkeys([*shared, *twins])):
+        flags.append(f"--share {shlex.quote(','.join(names))}")
+        arguments.append(f"share={names}")
+    return f"Say which feeds which, as in {' '.join(flags)} (in Python, {', '.join(arguments)})"
+
+
+def _likely(outputs: list[Port], inputs: list[Port], earlier_inputs: Collection[str]) -> list[Wire]:
+    """Namesakes first, then in order. An input that an earlier model has too is more likely to be shared."""
+    fitting = [wire for b in inputs for a in outputs if _fits(wire := Wire(a, b))]
+    chosen: list[Wire] = []
+    for wire in sorted(fitting, key=lambda w: (w.source.name != w.target.name, w.target.name in earlier_inputs)):
+        is_wanted = wire.target.value.default is None and not (chosen and wire.target.name in earlier_inputs)
+        is_free = not any(wire.source == other.source or wire.target == other.target for other in chosen)
+        if is_free and (is_wanted or wire.source.name == wire.target.name):
+            chosen.append(wire)
+    return sorted(chosen, key=lambda wire: outputs.index(wire.source))
+
+
+def _fits(wire: Wire) -> bool:
+    return _fit(wire.source.value.known, wire.target.value.declared)
+
+
+def _as_typed(parts: Sequence[Model], wire: Wire) -> str:
+    """By position where the command line would misread a name."""
+    sides = parts[wire.source.model].graph.outputs, parts[wire.target.model].graph.inputs
+    return "=".join(
+        f"@{side.index(port.value)}" if re.search(r"[=,]|^[@\s]|\s$", port.name) else port.name
+        for port, side in zip(wire, sides, strict=True)
     )
 
 
