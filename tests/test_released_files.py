@@ -29,5 +29,6 @@ def test_a_converted_network_gives_kaldis_scores(name):
 def test_a_compressed_model_expands():
     short = onnx.load(FOLDER / "compressed.onnx")
     assert {function.domain for function in short.functions} == {"onnxgraft"}
-    assert operators(whole := onnxgraft.expand(short)) == ["Sin", "Neg", "Add"] * 4
+    whole = onnxgraft.expand(short)
+    assert operators(whole) == ["Sin", "Neg", "Add"] * 4
     assert_equivalent(whole, short)

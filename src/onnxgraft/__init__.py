@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnxgraft.jobs.optimize import optimize
     from onnxgraft.jobs.profile import profile
     from onnxgraft.jobs.prune import prune
+    from onnxgraft.jobs.quantize import quantize
     from onnxgraft.jobs.run import run
 
 __version__ = "0.1.0"
@@ -45,6 +46,7 @@ __all__ = [
     "optimize",
     "profile",
     "prune",
+    "quantize",
     "rule",
     "run",
 ]

@@ -5,7 +5,7 @@ import json
 import math
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 _PATIENCE_SECONDS = 1.0
@@ -88,24 +88,35 @@ def shortened(name: str) -> str:
 
 
 @contextlib.contextmanager
-def working(activity: str, *, quiet: bool = False) -> Iterator[None]:
-    """Says what is going on, once it has taken a while: with a spinner on a terminal, else in one line."""
-    shown = contextlib.ExitStack()
+def working(activity: str, *, quiet: bool = False) -> Iterator[Callable[[str], None]]:
+    """Says what is going on, once it has taken a while: with a spinner on a terminal, else in lines.
+
+    It gives a function by which to say what comes next.
+    """
+    shown, latest = contextlib.ExitStack(), [activity]
+    listeners: list[Callable[[str], None]] = []
 
     def show() -> None:
-        if not sys.stderr.isatty():
-            note(f"{plain(activity)} ...")
-            return
-        from rich.console import Console
-        from rich.text import Text
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.text import Text
 
-        shown.enter_context(Console(stderr=True).status(Text(plain(activity))))
+            status = shown.enter_context(Console(stderr=True).status(""))
+            listeners.append(lambda text: status.update(Text(plain(text))))
+        else:
+            listeners.append(lambda text: note(f"{text} ..."))
+        say(latest[0])
+
+    def say(text: str) -> None:
+        latest[0] = text
+        for listener in listeners:
+            listener(text)
 
     timer = threading.Timer(_PATIENCE_SECONDS, show)
     if not quiet:
         timer.start()
     try:
-        yield
+        yield say
     finally:
         timer.cancel()
         if not quiet:

@@ -26,7 +26,7 @@ def model_with_weights_in(file: Path, *, other_than: Path) -> Path | None:
     ]
     for path in neighbours:
         with contextlib.suppress(GraftError, OSError):  # what is no model has no weights to lose
-            if not _leads_to(path, other_than) and _may_be_model(path):
+            if not _leads_to(path, other_than) and path != file and _may_be_model(path):
                 data = ModelFile(path).proto.SerializeToString()
                 if any(entry in data for entry in entries):
                     return path

@@ -1,7 +1,7 @@
 """Large weights in another arrangement, without holding them in memory."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from onnx import TensorProto
@@ -24,7 +24,20 @@ def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     return Tensor._stored(TensorProto(dims=shape, data_type=tensor.dtype), tensor._span)
 
 
+def fingerprint(matrix: Tensor) -> Hashable:
+    """The same for a matrix and its transpose, from four of its elements."""
+    (rows, columns), span, width = matrix.shape, matrix._span, matrix.dtype.bits // 8
+    places = (0, 1, columns, matrix.size - 1)
+    first, *beside, last = (
+        span.storage.read(span.offset + place * width, width) if span else matrix.numpy().flat[place].tobytes()
+        for place in places
+    )
+    return matrix.dtype, frozenset((rows, columns)), first, frozenset(beside), last
+
+
 def transposed(matrix: Tensor) -> Tensor:
+    if not is_large(matrix):
+        return Tensor(matrix.numpy().T)
     span = Span(_Transposed(matrix), 0, matrix.nbytes, RAW_DATA)
     return Tensor._stored(TensorProto(dims=matrix.shape[::-1], data_type=matrix.dtype), span)
 

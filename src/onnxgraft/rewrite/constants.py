@@ -1,7 +1,11 @@
 """Keeping one copy of each constant."""
 
+from collections.abc import Hashable
+
+from onnxgraft.io import views
 from onnxgraft.io.storage import Spill
-from onnxgraft.ir import Graph, Node, Tensor, Value
+from onnxgraft.ir import DType, Graph, Node, Tensor, Value
+from onnxgraft.rewrite.cost import TIED_BYTES
 
 
 def lift(node: Node) -> None:
@@ -19,6 +23,8 @@ class ConstantPool:
         self._root = root
         self._share = share
         self._values: dict[Tensor, Value] = {}
+        self._matrices: dict[Hashable, Value] = {}
+        self._compared: set[Value] = set()
         self._spill = Spill()
 
     def store(self, value: Value) -> None:
@@ -40,12 +46,33 @@ class ConstantPool:
             first = self._values[value.const] = value
         return None if first is value else first
 
-    def merge(self, value: Value, twin: Value) -> None:
+    def transposed_twin_of(self, value: Value) -> Value | None:
+        """An earlier initializer that is the transpose of this large matrix."""
+        data = value.const
+        if not (self._share and data and len(data.shape) == 2 and value.graph) or value in self._compared:
+            return None
+        self._compared.add(value)
+        if (
+            value.is_output
+            or min(data.shape) < 2
+            or data.dtype.bits < 8
+            or data.dtype == DType.STRING
+            or data.nbytes <= TIED_BYTES
+        ):
+            return None
+        first = self._matrices.setdefault(views.fingerprint(data), value)
+        is_at_hand = first is not value and first.graph is not None and not first.is_output
+        return first if is_at_hand and first.const == views.transposed(data) else None
+
+    def merge(self, value: Value, twin: Value, *, transposed: bool = False) -> None:
         """Replaces an initializer by its twin, which moves to the root if it could not be read here."""
         assert value.graph
         assert twin.graph
         if not _encloses(twin.graph, value.graph):
             self._root.adopt(twin)
+        if transposed:
+            twin = value.graph.add(Node("Transpose", [twin], {"perm": (1, 0)}, name=f"{value.name}/Transpose")).output
+            twin.name = value.name
         value.replace_with(twin)
         value.graph.remove(value)
 

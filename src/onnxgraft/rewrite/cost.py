@@ -8,7 +8,7 @@ from onnxgraft.ir import Node, Value
 # A constant this small takes no more room than the node that it replaces.
 FREE_BYTES = 64
 # A weight this large is not stored again in another form while the original is needed.
-_TIED_BYTES = 4096
+TIED_BYTES = 4096
 # Counting stops here, or long chains would take quadratic time. No rewrite builds this many nodes.
 _MOST_COUNTED = 64
 
@@ -64,7 +64,7 @@ class Allowance:
         growth = added - bytes_of(freed.constants)
         if growth <= FREE_BYTES:
             return True
-        if growth > self._most_bytes or min(growth, bytes_of(freed.shared)) > _TIED_BYTES:
+        if growth > self._most_bytes or min(growth, bytes_of(freed.shared)) > TIED_BYTES:
             return False
         self.drawn_on = True
         return True

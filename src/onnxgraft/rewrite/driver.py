@@ -73,7 +73,6 @@ class _Driver:
                     return
 
     def _sweep(self, graph: Graph, available: Available) -> None:
-        graph.sort()
         if self._plan.fold_constants or self._plan.share_weights:
             for node in graph.nodes:
                 if node.op == "Constant" and not node.is_opaque and node.output.const:
@@ -81,6 +80,10 @@ class _Driver:
         for value in graph.initializers:
             self._inference.initializer(value)
             self._share_weight(value)
+            if not self._record.is_full and (twin := self._pool.transposed_twin_of(value)):
+                self._take_step(SHARE_WEIGHTS, value, {})
+                self._pool.merge(value, twin, transposed=True)
+        graph.sort()
         for value in graph.inputs:
             available.remember(value)
         op, pending = RuleBuilder(graph, self._inference, available, self._pool), graph.nodes[::-1]

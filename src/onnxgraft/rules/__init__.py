@@ -39,3 +39,5 @@ _FAMILIES = (
 )
 
 RULES = tuple(item for family in _FAMILIES for item in vars(family).values() if isinstance(item, Rule))
+# The names of those that make floats round differently.
+REGROUPING = frozenset(rule.name for rule in RULES if not rule.exact)

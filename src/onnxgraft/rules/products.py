@@ -40,12 +40,6 @@ def transpose_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-def _turned(op: RuleBuilder, weights: Value) -> Value:
-    if weights.const and views.is_large(weights.const):
-        return op.constant(views.transposed(weights.const))
-    return op.constant(weights.numpy().T)
-
-
 @simplification("Reshape", exact=False)
 def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     """MatMul takes leading axes as they are, so they need not be merged before and restored after."""
@@ -73,7 +67,9 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     x = reshaped(op, rows.operands[0], (*leading, rows.dims[-1]))
     if x is not rows.operands[0] and node.inputs[1].const:
         return None
-    result = op.MatMul(x, _turned(op, weights) if gemm["transB"] else weights)
+    if gemm["transB"] and weights.const is None:
+        return None
+    result = op.MatMul(x, op.constant(views.transposed(weights.const)) if weights.const and gemm["transB"] else weights)
     return op.Add(result, bias) if bias else result
 
 

@@ -7,11 +7,9 @@ from onnxgraft.errors import GraftError
 from onnxgraft.model import Model
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.rewrite.record import Record, Step
-from onnxgraft.rules import RULES
+from onnxgraft.rules import REGROUPING
 from onnxgraft.runtime.comparison import Reference
 from onnxgraft.runtime.comparison import Terms as Terms
-
-_REGROUPING = frozenset(rule.name for rule in RULES if not rule.exact)
 
 
 def require_same(fresh: Callable[[], Model], result: Model, options: Options, terms: Terms) -> None:
@@ -39,7 +37,7 @@ class _Search:
         if count == 0:
             return "No rule is to blame: it fails before any is applied, after inlining functions or changing the opset"
         name, place = steps[count - 1]
-        if name in _REGROUPING and (skipped := self._regrouping_rules(steps)):
+        if name in REGROUPING and (skipped := self._regrouping_rules(steps)):
             return (
                 f"Only rules that regroup floats are to blame, the first being {name!r} at {place}: the model "
                 "magnifies rounding. Allow more with --atol and --rtol, or leave them out with "
@@ -62,7 +60,7 @@ class _Search:
     def _regrouping_rules(self, steps: list[tuple[str, str]]) -> list[str]:
         """Those to skip so that none applies, if the check then passes. Skipping one can give work to another."""
         skipped: set[str] = set()
-        while applied := _REGROUPING.intersection(name for name, _ in steps):
+        while applied := REGROUPING.intersection(name for name, _ in steps):
             skipped |= applied
             result, steps = self._run(self._options._replace(skip=[*self._options.skip, *skipped]))
         return [] if _fault(self._reference, result) else sorted(skipped)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.ir import Array, DType, Value
+from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi.signals.blocks import shaped
 from onnxgraft.kaldi.signals.kinds import Affine, Append, Columns, Features, IVector, Map, Round, Shift, Signal
 from onnxgraft.ops import Builder
-
-_TINY = 1e-30
+from onnxgraft.precision.products import integer_product, levels_by_row, unsigned_levels_by_row
+from onnxgraft.precision.rounding import rounded_by_row
 
 
 class Quantized(NamedTuple):
@@ -51,19 +51,7 @@ def product(op: Builder, x: Value, signal: Affine, quantized: Quantized | None) 
 def _integer_product(op: Builder, x: Value, signal: Affine, quantized: Quantized) -> tuple[Value, Array]:
     """Each output has a scale for its weights, and each frame one for its values. Also returns the bias to add."""
     weights = signal.weights()
-    scales = abs(weights).max(axis=1, keepdims=True).clip(_TINY) / np.float32(2 ** (quantized.weight_bits - 1) - 1)
-    codes = (weights / scales).round()
-    bias = signal.bias + (weights - codes * scales) @ signal.centre.astype(np.float32)
-    if quantized.never_negative:
-        # All 8 bits are used, and these wide rows are read only twice.
-        zero, step = None, op.Mul(op.Max(op.ReduceMax(x, axes=[-1]), _TINY), 1 / 255)
-        rows = op.QuantizeLinear(op.Reshape(x, [-1, weights.shape[1]]), op.Reshape(step, [-1]), axis=0)
-        levels = op.Reshape(rows, op.Shape(x))
-    else:
-        zero, step = np.uint8(128), op.Mul(op.Max(op.ReduceMax(op.Abs(x), axes=[-1]), _TINY), 1 / 127)
-        levels = op.QuantizeLinear(op.Div(x, step), np.float32(1), zero)
-    sums = op.Cast(op.MatMulInteger(levels, codes.astype(np.int8).T, zero), to=DType.FLOAT)
-    # ONNX Runtime scales inside the product if the scale is a vector times a number that is not constant, so `one`
-    # is computed. The frames' steps must not take its place: the runtime would then scale the bias too.
-    one = op.Cast(op.Min(op.Size(step), 1), to=DType.FLOAT)
-    return op.Mul(op.Mul(sums, op.Mul(one, scales[:, 0])), step), bias
+    rounded = rounded_by_row(weights, quantized.weight_bits)
+    bias = signal.bias + (weights - rounded.decoded()) @ signal.centre.astype(np.float32)
+    levels = unsigned_levels_by_row(op, x, weights.shape[1]) if quantized.never_negative else levels_by_row(op, x)
+    return integer_product(op, levels, rounded.codes.T, rounded.scales[:, 0]), bias

@@ -84,6 +84,14 @@ def can_run(node: Node) -> bool:
     return _runs(node.op, signature.since, _binding(node, signature))
 
 
+def can_run_in_half(node: Node) -> bool:
+    """As `can_run`, if its floats were float16."""
+    signature = node.signature
+    assert signature
+    halved = ((name, "float16" if dtype == "float" else dtype) for name, dtype in _binding(node, signature))
+    return _runs(node.op, signature.since, frozenset(halved))
+
+
 def is_allowed(node: Node) -> bool:
     """Whether the specification has the operator for the node's types."""
     signature = node.signature

@@ -1,0 +1,293 @@
+"""Writing layers in their forms."""
+
+import functools
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from onnxgraft.ir import Array, DType, Graph, Node, Tensor, Value
+from onnxgraft.ir.names import settle_names
+from onnxgraft.model import Model
+from onnxgraft.ops import Builder
+from onnxgraft.ops.patterns import either_way
+from onnxgraft.precision import calibrated, products
+from onnxgraft.precision.encoding import Encoded, Encoder
+from onnxgraft.precision.equalizing import Equalizer, Fit
+from onnxgraft.precision.forms import DYNAMIC, Form
+from onnxgraft.precision.layers import Role, Use
+from onnxgraft.precision.observing import Range, Twin
+from onnxgraft.precision.rounding import BLOCK
+from onnxgraft.rewrite.dead import prune_model
+from onnxgraft.rewrite.inline import take_place
+
+_FLOAT = int(DType.FLOAT)
+
+
+def quantized(base: Model, forms: Mapping[Fit, Form], ranges: Mapping[Value, Range], encoder: Encoder) -> Model:
+    emitter = Emitter(base, ranges, encoder)
+    emitter.write(forms)
+    return emitter.finished()
+
+
+class Emitter:
+    """Changes a copy of a model. Its arguments are layers, nodes and values of the original."""
+
+    def __init__(self, base: Model, ranges: Mapping[Value, Range], encoder: Encoder) -> None:
+        self.twin, self._encoder, self._ranges = Twin(base), encoder, ranges
+        self._pairs = calibrated.Pairs({self.twin.values[value]: limits for value, limits in ranges.items()})
+        self._stored: dict[tuple[Fit, Form], _Stored] = {}
+        # What has been made of an input, in a graph. Layers that share the input share this.
+        self._prepared: dict[Hashable, Value] = {}
+        self._levels: dict[tuple[Value, Graph, Form], products.Levels] = {}
+
+    def write(self, forms: Mapping[Fit, Form]) -> None:
+        uses = [(fit, form, use) for fit, form in forms.items() if form is not Form.AS_IT_WAS for use in fit.layer.uses]
+        convolutions = {
+            use.node: self._encoder.encoded(fit, form) for fit, form, use in uses if self._is_calibrated(use, form)
+        }
+        self._absorb_equalizers([item for item in uses if _takes_equalized(item[2], item[1])])
+        for fit, form, use in uses:
+            if use.node not in convolutions:
+                self._write_use(fit, form, use)
+        for node in calibrated.with_nodes_between(convolutions):
+            if all(value in self._ranges for value in calibrated.values_of([node])):
+                self._pairs.replace(self.builder(node), self.twin.nodes[node], convolutions.get(node))
+
+    def finished(self) -> Model:
+        model = self.twin.model
+        for old, new in self.twin.graphs.items():
+            for declared, value in zip(old.outputs, new.outputs, strict=False):
+                value.declare_like(declared)
+        prune_model(model)
+        settle_names(model.graph)
+        return model.copy()
+
+    def builder(self, node: Node, graph: Graph | None = None) -> Builder:
+        assert node.graph
+        op = Builder(graph or self.twin.graphs[node.graph])
+        op.scope = node.name or node.output.name
+        return op
+
+    def _is_calibrated(self, use: Use, form: Form) -> bool:
+        known = (value in self._ranges for value in calibrated.values_of([use.node]))
+        return form is Form.CALIBRATED and use.role is Role.CONV and all(known)
+
+    def _write_use(self, fit: Fit, form: Form, use: Use) -> None:
+        node, op = self.twin.nodes[use.node], self.builder(use.node)
+        if not _is_rebuilt(use, form):
+            self.rewire(op, fit, form, use, node)
+            return
+        # A bias that follows takes the correction, which then needs no node of its own.
+        reader = node.output.readers[0] if node.output.has_one_reader and node.op == "MatMul" else node
+        biases = [b for a, b in either_way(reader.output, "Add") if b.const and b.const.shape == fit.layer.shape[:1]]
+        if biases and reader.graph is node.graph:
+            self._replace(reader, self.computed(op, fit, form, use, biases[0]))
+        else:
+            self._replace(node, self.computed(op, fit, form, use))
+
+    def _replace(self, node: Node, result: Value) -> None:
+        self._pairs.follow(node.output, result)
+        take_place(node, [result])
+
+    def rewire(self, op: Builder, fit: Fit, form: Form, use: Use, node: Node) -> None:
+        """Gives a copy of the use's node the decoded weights."""
+        stored, weights = self._storage(fit, form), fit.layer.weights
+        inputs = list(node.inputs)
+        for index, operand in enumerate(use.node.inputs):
+            if operand is weights:
+                inputs[index] = stored.decoded
+            elif operand.op == "Transpose" and operand.operands[0] is weights:
+                inputs[index] = op.Transpose(stored.decoded, perm=operand.node["perm"])
+        if use.role is Role.CONV and form is not Form.HALF_WEIGHTS and fit.channels:
+            correction = stored.encoded.exact_mean - stored.encoded.rounded_mean
+            bias = (inputs[2].numpy() if use.node.input(2) else 0) + correction
+            inputs[2:] = [op.constant(bias, fit.layer.tensor.dtype)]
+        node.inputs = inputs
+
+    def computed(self, op: Builder, fit: Fit, form: Form, use: Use, bias: Value | None = None) -> Value:
+        """What stands for the use's result plus `bias`. For a calibrated convolution, for its `result_of`."""
+        node, stored, dtype = self.twin.nodes[use.node], self._storage(fit, form), fit.layer.tensor.dtype
+        if self._is_calibrated(use, form):
+            return self._pairs.computed(op, node, stored.encoded)
+        if not _is_rebuilt(use, form):
+            self.rewire(op, fit, form, use, copy := op.like(node, *node.inputs))
+            return copy.output
+        if use.role is Role.LOOKUP:
+            return _cast(op, stored.looked_up(op, node.inputs[1]), DType.FLOAT, dtype)
+        x = self._equalized(op, use, stored.encoded.equalizer, dtype)
+        if form is Form.INT4_WEIGHTS:
+            y = op.MatMul(x, stored.blocks(op))
+        else:
+            if (x, op.graph, form) not in self._levels:
+                rounding = products.levels_by_tensor if form is Form.BY_TENSOR else products.levels_by_row
+                self._levels[x, op.graph, form] = rounding(op, x)
+            y = products.integer_product(op, self._levels[x, op.graph, form], stored.columns, stored.scales)
+        y = _biased(op, y, bias or node.input(2), stored.encoded, dtype)
+        if use.role is Role.CONV:
+            last = fit.layer.weights.rank - 1
+            y = op.Transpose(y, perm=[0, last, *range(1, last)])
+        return y
+
+    def _storage(self, fit: Fit, form: Form) -> "_Stored":
+        if (fit, form) not in self._stored:
+            weights = self.twin.values[fit.layer.weights]
+            self._stored[fit, form] = _Stored(weights, fit, form, self._encoder)
+        return self._stored[fit, form]
+
+    def _equalized(self, op: Builder, use: Use, equalizer: Equalizer, dtype: DType) -> Value:
+        """The use's input in float32, with its channels last."""
+        key = use.x, use.role, id(equalizer)
+        if absorbed := self._prepared.get(key):
+            return absorbed
+        if (key, op.graph) not in self._prepared:
+            x = _cast(op, self.twin.nodes[use.node].inputs[0], dtype, DType.FLOAT)
+            if use.role is Role.CONV:
+                x = op.Transpose(x, perm=[0, *range(2, use.node.inputs[1].rank), 1])
+            x = x if equalizer.shift is None else op.Sub(x, equalizer.shift)
+            self._prepared[key, op.graph] = x if equalizer.scale is None else op.Mul(x, 1 / equalizer.scale)
+        return self._prepared[key, op.graph]
+
+    def _absorb_equalizers(self, uses: list[tuple[Fit, Form, Use]]) -> None:
+        """Where nothing else reads what a normalisation gives, its scale and bias do the equalising."""
+        readers: dict[tuple[Value, int], set[Node]] = {}
+        for fit, _, use in uses:
+            if use.role is Role.PRODUCT and fit.layer.tensor.dtype == DType.FLOAT:
+                readers.setdefault((use.x, id(fit.equalizer)), set()).add(use.node)
+        for fit, _, use in uses:
+            nodes = readers.pop((use.x, id(fit.equalizer)), None)
+            if nodes and use.x.is_read_only_by(nodes) and _absorb(x := self.twin.values[use.x], fit):
+                self._prepared[use.x, Role.PRODUCT, id(fit.equalizer)] = x
+
+
+def _takes_equalized(use: Use, form: Form) -> bool:
+    return (form in DYNAMIC and use.is_product) or (form is Form.INT4_WEIGHTS and use.role is Role.PRODUCT)
+
+
+def _is_rebuilt(use: Use, form: Form) -> bool:
+    """Any other use keeps its node, and gets weights that are decoded when the model loads."""
+    looks_up = use.role is Role.LOOKUP and form not in (Form.INT4_WEIGHTS, Form.HALF_WEIGHTS)
+    return looks_up or _takes_equalized(use, form)
+
+
+def _cast(op: Builder, x: Value, source: DType, target: DType) -> Value:
+    return x if source == target else op.Cast(x, to=int(target))
+
+
+def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: DType) -> Value:
+    """A shift must be made up for. The mean error of rounding is too, where there is a bias to take it."""
+    is_shifted, is_constant = encoded.equalizer.shift is not None, bias is not None and bias.const is not None
+    if is_shifted or is_constant:
+        extra = encoded.exact_mean - (0 if is_shifted else encoded.rounded_mean)
+        y = op.Add(y, (extra + (bias.numpy() if bias and is_constant else 0)).astype(np.float32))
+    y = _cast(op, y, DType.FLOAT, dtype)
+    return op.Add(y, bias) if bias and not is_constant else y
+
+
+def _absorb(x: Value, fit: Fit) -> bool:
+    """Changes the constants with which `x` is computed, so that it comes out equalised."""
+    (shift, scale), width = fit.equalizer, fit.layer.shape[1]
+
+    def place(node: Node) -> int | None:
+        return next((i for i, value in enumerate(node.inputs) if value.const and value.const.shape == (width,)), None)
+
+    gain: tuple[Node, int | None] | None = None
+    offset: tuple[Node, int | None] | None = None
+    if x.op in ("LayerNormalization", "RMSNormalization") and place(x.node) == 1:
+        gain, offset = (x.node, 1), (x.node, 2) if x.node.input(2) else None
+    elif x.op == "Mul":
+        gain = x.node, place(x.node)
+    elif x.op == "Add" and (index := place(x.node)) is not None and (inner := x.operands[1 - index]).op == "Mul":
+        gain, offset = (inner.node, place(inner.node) if inner.has_one_reader else None), (x.node, index)
+    if gain is None or gain[1] is None or (offset is None and shift is not None):
+        return False
+    changes = [(gain[0], gain[1], None)] + ([(offset[0], offset[1] or 0, shift)] if offset else [])
+    if not all(node.inputs[index].const for node, index, _ in changes):
+        return False
+    for node, index, less in changes:
+        assert node.graph
+        old = node.inputs[index]
+        data = (old.numpy() - (0 if less is None else less)) / (1 if scale is None else scale)
+        new = node.graph.add_constant(data.astype(np.float32), old.name)
+        node.inputs = (*node.inputs[:index], new, *node.inputs[index + 1 :])
+    return True
+
+
+class _Stored:
+    """A layer's weights in the graph where they were. What is made of them there, runtimes compute when they load."""
+
+    def __init__(self, weights: Value, fit: Fit, form: Form, encoder: Encoder) -> None:
+        assert weights.graph
+        self._fit, self._form, self._encoder = fit, form, encoder
+        self._op = Builder(weights.graph)
+        self._op.scope = weights.name
+
+    @functools.cached_property
+    def encoded(self) -> Encoded:
+        return self._encoder.encoded(self._fit, self._form)
+
+    def _named(self, data: Tensor | Array, word: str) -> Value:
+        value = self._op.constant(data if isinstance(data, Tensor) else self._encoder.stored(data))
+        value.name = f"{self._op.scope}.{word}"
+        return value
+
+    @functools.cached_property
+    def _codes(self) -> Value:
+        return self._named(self.encoded.codes, "codes")
+
+    @functools.cached_property
+    def scales(self) -> Value:
+        """One for each output; or for blocks, a matrix that lies as the codes do."""
+        scales = self.encoded.scales
+        if self._form is not Form.INT4_WEIGHTS:
+            return self._named(scales[:, 0], "scales")
+        return self._op.Cast(
+            self._named((scales.T if self.encoded.is_turned else scales).astype(np.float16), "scales"), to=_FLOAT
+        )
+
+    @functools.cached_property
+    def columns(self) -> Value:
+        """The codes with a column for each output."""
+        if self.encoded.is_turned:
+            return self._codes
+        return self._op.Transpose(self._op.Reshape(self._codes, self._fit.layer.shape))
+
+    def blocks(self, op: Builder) -> Value:
+        """ONNX Runtime fuses this with the MatMul that reads it, if the two are in one graph."""
+        return op.DequantizeLinear(self._codes, self.scales, axis=0, block_size=BLOCK)
+
+    def _restored(self, op: Builder, rows: Value) -> Value:
+        """Undoes the equaliser on some rows of the matrix."""
+        scale = self.encoded.equalizer.scale
+        return rows if scale is None else op.Mul(rows, 1 / self._fit.by_column(scale))
+
+    @functools.cached_property
+    def _table(self) -> tuple[Value, Value]:
+        codes = self._op.Transpose(self._codes) if self.encoded.is_turned else self._codes
+        return codes, self._op.Reshape(self.scales, [-1, 1])
+
+    def looked_up(self, op: Builder, indices: Value) -> Value:
+        codes, scales = (op.Gather(table, indices) for table in self._table)
+        return self._restored(op, op.Mul(op.Cast(codes, to=_FLOAT), scales))
+
+    @functools.cached_property
+    def decoded(self) -> Value:
+        """With the type and the shape that the weights had."""
+        op, layer = self._op, self._fit.layer
+        if self._form is Form.HALF_WEIGHTS:
+            return op.Cast(self._named(self._encoder.halved(layer.tensor), "half"), to=int(layer.tensor.dtype))
+        rows, columns = layer.shape
+        matrix, scales = op.Cast(self._codes, to=_FLOAT), self.scales
+        if self.encoded.is_turned:
+            matrix, scales = op.Transpose(matrix), op.Transpose(scales) if self._form is Form.INT4_WEIGHTS else scales
+        if self._form is Form.INT4_WEIGHTS:
+            blocks = op.Mul(op.Reshape(matrix, [rows, -1, BLOCK]), op.Reshape(scales, [rows, -1, 1]))
+            matrix = op.Reshape(blocks, [rows, columns])
+        else:
+            matrix = op.Mul(_shaped(op, matrix, layer.shape), op.Reshape(scales, [-1, 1]))
+        matrix = self._restored(op, matrix)
+        matrix = op.Transpose(matrix) if layer.is_turned else _shaped(op, matrix, layer.tensor.shape)
+        return _cast(op, matrix, DType.FLOAT, layer.tensor.dtype)
+
+
+def _shaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
+    return x if x.shape == shape else op.Reshape(x, shape)
