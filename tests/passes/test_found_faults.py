@@ -1,5 +1,6 @@
 """Each fault that random graphs have shown, as the smallest model that shows it."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -30,6 +31,23 @@ OPTIMIZE = {
         """(float[N,0] x) => (float[N,0] y) <float e = {0.1}> {
             m = ReduceMean<axes=[1]>(x) c = Sub(x, m) q = Mul(c, c) v = ReduceMean<axes=[1]>(q)
             a = Add(v, e) r = Sqrt(a) y = Div(c, r) }""",
+    ),
+    "a reversal up to the largest integer": (
+        18,
+        {},
+        """(float[4] x) => (float[4] y) <int64[1] last = {-1}, int64[1] most = {9223372036854775807}> {
+            e = Abs(most) s = Slice(x, last, e, , last) y = Add(s, x) }""",
+    ),
+    "a filling without axes": (
+        18,
+        {},
+        """(float[1] x) => (float y) <int64[1] z = {0}> { s = Shape(x) f = Expand(x, s) m = Cast<to=7>(f) k = Sub(m, m)
+            o = Add(k, s) c = ConstantOfShape(o) y = Squeeze(c, z) }""",
+    ),
+    "a scale of no elements": (
+        18,
+        {},
+        "(float[N,0] x) => (float[N,2] y) <float[0] s = {}, float[0,2] w = {}> { m = Mul(x, s) y = MatMul(m, w) }",
     ),
     "a slope enlarges the result": (
         18,
@@ -136,3 +154,9 @@ def test_transposes_of_one_element_do_not_sink_for_ever():
     result = onnxgraft.optimize(model)
     assert len(result.graph.node) <= 4
     assert_equivalent(result, model)
+
+
+def test_spelled_out_attention_has_no_nan_of_its_own():
+    model = parse("(float[1,1,2,1] q, float[1,1,2,1] k) => (float[1,1,2,1] y) { y = Attention<is_causal=1>(q, k, q) }", 23, 10)
+    feed = {"q": np.float32([[[[1], [2]]]]), "k": np.float32([[[[-np.inf], [1]]]])}
+    assert_same(run(onnxgraft.optimize(model, opset=21), feed), run(model, feed))

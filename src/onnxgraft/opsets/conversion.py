@@ -13,6 +13,7 @@ from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, Inference
 from onnxgraft.ops.declarations import inferring, needed
+from onnxgraft.ops.runtime_support.kernels import mask_as_the_runtime_does
 from onnxgraft.opsets import schemas, withdrawn
 from onnxgraft.opsets.adapters import DOWN, NEWEST, OLDEST, UP, adapters_between, next_change, require, usable
 from onnxgraft.opsets.functions import specialize
@@ -166,6 +167,8 @@ class _Conversion:
         node.outputs = tuple(value for value in node.outputs if not value.omitted)
         _, results = instantiate(node, function, body)
         self._inference.graph(body)
+        if node.op == "Attention" and (node["is_causal"] or node.input(3)):
+            mask_as_the_runtime_does(Builder(body, self._inference))
         inner = list(body.walk())
         self._narrowed.update(part.op_type for part in inner)
         for part in body.nodes:

@@ -64,6 +64,7 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
         result = rewrite_within_budget(prepare, plan, record)
     else:
         result = rewrite_within_budget(_converted(prepare, options.opset, plan, inlining=inlining).copy, plan, record)
+        convert(result, options.opset)  # what is left may fit an older IR version
         warn_of_runtime(result.walk(), options.opset)
     for root in result.roots():
         settle_names(root)

@@ -47,7 +47,8 @@ class Emitter:
         }
         self._absorb_equalizers([item for item in uses if _takes_equalized(item[2], item[1])])
         for fit, form, use in uses:
-            if use.node not in convolutions:
+            # A bias may have gone into the product before it.
+            if use.node not in convolutions and self.twin.nodes[use.node].graph:
                 self._write_use(fit, form, use)
         for node in calibrated.with_nodes_between(convolutions):
             if all(value in self._ranges for value in calibrated.values_of([node])):

@@ -16,6 +16,8 @@ from onnxgraft.rewrite.steps import Steps
 HALF_MAX = 65504.0
 # Below these numbers of elements, scales and nodes take what narrower numbers would save.
 _LEAST_WEIGHTS, _LEAST_OTHER = 512, 4096
+# A shorter vector is a bias or a scale, which is worth its digits.
+_LEAST_VECTOR = 1 << 16
 _TAKE_WEIGHTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Gather")
 _SLAB_ELEMENTS = 1 << 22
 
@@ -99,8 +101,9 @@ def find_layers(model: Model, kept: Container[Node]) -> list[Layer]:
 
 def _is_weight(value: Value) -> bool:
     assert value.const
-    is_matrix = len(value.const.shape) > 1 and any(node.op in _TAKE_WEIGHTS for node, _ in _readers(value))
-    return value.const.dtype.is_float and value.const.size >= (_LEAST_WEIGHTS if is_matrix else _LEAST_OTHER)
+    least = _LEAST_WEIGHTS if any(node.op in _TAKE_WEIGHTS for node, _ in _readers(value)) else _LEAST_OTHER
+    is_vector = value.const.size in value.const.shape and (value.rank < 2 or least == _LEAST_OTHER)
+    return value.const.dtype.is_float and value.const.size >= (_LEAST_VECTOR if is_vector else least)
 
 
 def _fits_half(tensor: Tensor) -> bool:

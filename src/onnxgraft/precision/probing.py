@@ -65,7 +65,7 @@ def _switched(base: Model, emitter: Emitter, forms: Mapping[Fit, Form]) -> Model
 
 
 def _switch(node: Node, result: Value, switches: Value, number: int, current: dict[Value, Value]) -> None:
-    """`result` lies in the rough branch. `current` has what stands for the results of nodes that have a switch already."""
+    """`result` lies in the rough branch. `current` has what stands for results that have a switch already."""
     graph, rough, plain = node.graph, result.graph, Graph("plain")
     assert graph
     assert rough

@@ -16,10 +16,10 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Inference, control
 from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
-from onnxgraft.ops.runtime_support.kernels import can_run, is_allowed
+from onnxgraft.ops.runtime_support.kernels import can_run, hides_end_of_reversal, is_allowed
 from onnxgraft.rewrite import cost
 from onnxgraft.rewrite.constants import ConstantPool, lift
-from onnxgraft.rewrite.dead import release
+from onnxgraft.rewrite.dead import prune_model, release
 from onnxgraft.rewrite.folding import fold
 from onnxgraft.rewrite.heritage import name_new_nodes, name_new_weights
 from onnxgraft.rewrite.inline import inline_branch
@@ -38,12 +38,17 @@ _MAX_REWRITES_PER_NODE = 100
 def rewrite(model: Model, plan: Plan, allowance: cost.Allowance, record: Record) -> None:
     """Rewrites the functions, and then the main graph."""
     policy, steps = functools.partial(needed, sharpen=plan.sharpen_outputs), Steps(model)
+    count = record.count
     for root in reversed(model.roots()):
         with inferring(root, model.functions, policy, trust_dim_names=plan.trust_dim_names) as inference:
             _Driver(root, inference, plan, allowance, record, steps).run()
             if plan.sharpen_outputs and root is model.graph and root in inference.failing:
                 node, reason = inference.failing[root]
                 raise GraftError(f"the model cannot run at these input sizes: in {node}, {reason}")
+    # The step for whose sake a function was left alone may be gone by now.
+    if model.functions and steps.has_held_back and record.count > count:
+        prune_model(model)
+        rewrite(model, plan, allowance, record)
 
 
 class _Driver:
@@ -102,7 +107,7 @@ class _Driver:
             self._take_step(FOLD_CONSTANTS, node, dict(zip(node.outputs, branch.outputs, strict=True)))
             return inline_branch(node, branch)
         self._inference.node(node)
-        if self._record.is_full:
+        if self._record.is_full or hides_end_of_reversal(node.output):
             return []
         is_ordinary = not node.is_hidden and node.signature is not None
         if is_ordinary:

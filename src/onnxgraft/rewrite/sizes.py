@@ -84,7 +84,8 @@ class Planner:
     def vector(self, sizes: Shape) -> Recipe:
         if sizes not in self._vectors:
             self._vectors[sizes] = None  # a recipe cannot need itself
-            self._vectors[sizes] = self._at_hand(sizes) or _cheapest(self._ways(sizes))
+            at_hand = self._at_hand(sizes)
+            self._vectors[sizes] = _cheapest(self._ways(sizes)) if at_hand is None else at_hand
         if (recipe := self._vectors[sizes]) is None:
             raise Unknown("nothing at hand has this size")
         return recipe

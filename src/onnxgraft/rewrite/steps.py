@@ -31,6 +31,8 @@ class Steps:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        # Whether any answer has been yes.
+        self.has_held_back = False
         self._reaching: set[Value] | None = None
         self._calls: dict[Function, list[Node]] = {}
 
@@ -42,6 +44,7 @@ class Steps:
                 if function := callee(node, self._model.functions):
                     self._calls.setdefault(function, []).append(node)
             self._mark(value for node in nodes if _is_step(node) for value in node.inputs[_STEPS[node.op]])
+        self.has_held_back |= value in self._reaching
         return value in self._reaching
 
     def forget(self) -> None:

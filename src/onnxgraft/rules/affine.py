@@ -50,7 +50,7 @@ def _arithmetic(value: Value) -> Affine | None:
         return Affine(value.operands[0], -_ONE, _ZERO)
     a, b = value.operands
     x, constant = (b, a) if b.const is None else (a, b)
-    if constant.const is None or constant.const.size > SMALL or not fits_in(constant, x):
+    if constant.const is None or not 0 < constant.const.size <= SMALL or not fits_in(constant, x):
         return None
     data = constant.numpy().astype(np.float64)
     match value.op:

@@ -141,6 +141,6 @@ def fold_scale_downstream(op: RuleBuilder, node: Node) -> Value | None:
     source, weights, *bias = node.inputs
     if weights.const is None or not source.has_one_reader or (scaling := affine(source)) is None:
         return None
-    if scaling.scale.size > 1 or scaling.shift.any():
+    if scaling.scale.size != 1 or scaling.shift.any():
         return None
     return op.like(node, scaling.x, op.constant(rescaled(weights, scaling.scale.reshape(()))), *bias).output

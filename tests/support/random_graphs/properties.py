@@ -71,10 +71,10 @@ def another_opset(case):
         with warnings.catch_warnings(action="error", category=onnxgraft.GraftWarning):
             _holds_for(onnxgraft.optimize, case, opset=target, keep_functions=rng.random() < 0.5)
     except onnxgraft.GraftWarning as warning:
-        assert "opset in which it runs" in str(warning)
+        assert re.match("ONNX Runtime .* lacks", str(warning))
     except Exception as error:
-        # Opset 28 withdrew the integer types of these two.
-        expected = "cannot be converted to" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int"
+        # Opset 28 withdrew the integer types of two reductions, and a Clip's limits need the type of its input.
+        expected = "cannot be converted to" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int|Clip.* the type of"
         if not re.search(expected, str(error)):
             raise
 

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from onnxgraft.errors import GraftWarning
-from onnxgraft.ir import DType, Function, Node, Shape
+from onnxgraft.ir import DType, Function, Node, Shape, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ir.calls import Functions
 from onnxgraft.ir.signature import Signature, find_signature
+from onnxgraft.ops.builder import Builder
 from onnxgraft.ops.declarations import as_declared, inferring
 from onnxgraft.ops.layout import is_nonempty
 
@@ -114,6 +117,30 @@ def refuses_concat(parts: Iterable[Shape], joined: Shape, axis: int) -> bool:
     """An empty part that does not fit is ignored in a run, but refused if that can be seen when the model loads."""
     others = [(index, size) for index, size in enumerate(joined) if index != axis]
     return any(dims.differ(part[index], size) for part in parts for index, size in others)
+
+
+def hides_end_of_reversal(value: Value) -> bool:
+    """The runtime takes the largest integer as the end of a backward Slice to mean the start of the axis.
+
+    But if it sees that number when the model loads, it infers an empty result, as ONNX says, and refuses the model.
+    """
+    if value.contents is None or not any(isinstance(end, int) and end >= dims.LARGEST_SIZE for end in value.contents.flat):
+        return False
+    steps = (node.input("steps") for node in value.readers if node.op == "Slice" and node.input("ends") is value)
+    return any(step and (step.const is None or (step.numpy() < 0).any()) for step in steps)
+
+
+def mask_as_the_runtime_does(op: Builder) -> None:
+    """For the definition of Attention, which adds minus infinity to a masked score. The runtime adds the lowest number.
+
+    That shows where the only score that is not masked is itself minus infinity: the definition would give NaN.
+    """
+    for scores in [node.inputs[0] for node in op.graph.nodes if node.op == "Softmax"]:
+        while scores.op in ("Cast", "Identity"):
+            scores = scores.operands[0]  # noqa: PLW2901
+        if scores.op == "Add" and scores.dtype in FUSED_TYPES:
+            product, mask = scores.operands
+            scores.node.inputs = product, op.Max(mask, np.finfo(scores.dtype.numpy).min)
 
 
 def splits_as_specified(split_to_sequence: Node) -> bool:
