@@ -157,6 +157,8 @@ def test_transposes_of_one_element_do_not_sink_for_ever():
 
 
 def test_spelled_out_attention_has_no_nan_of_its_own():
-    model = parse("(float[1,1,2,1] q, float[1,1,2,1] k) => (float[1,1,2,1] y) { y = Attention<is_causal=1>(q, k, q) }", 23, 10)
+    model = parse(
+        "(float[1,1,2,1] q, float[1,1,2,1] k) => (float[1,1,2,1] y) { y = Attention<is_causal=1>(q, k, q) }", 23, 10
+    )
     feed = {"q": np.float32([[[[1], [2]]]]), "k": np.float32([[[[-np.inf], [1]]]])}
     assert_same(run(onnxgraft.optimize(model, opset=21), feed), run(model, feed))

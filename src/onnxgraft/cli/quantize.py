@@ -52,7 +52,7 @@ def command(
 
 def _figures(outcome: Outcome, sizes: tuple[int, int], opsets: tuple[int, int]) -> dict[str, Any]:
     columns = zip(("before", "after"), sizes, outcome.latencies or (None, None), opsets, strict=True)
-    error, worst, same_best = outcome.measure or (None,) * 3
+    error, worst, same_best, *_ = outcome.measure or (None,) * 3
     return {side: {"bytes": size, "latency": latency, "opset": opset} for side, size, latency, opset in columns} | {
         "error": error,
         "worst_output": worst,

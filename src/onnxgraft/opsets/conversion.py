@@ -171,6 +171,8 @@ class _Conversion:
             mask_as_the_runtime_does(Builder(body, self._inference))
         inner = list(body.walk())
         self._narrowed.update(part.op_type for part in inner)
+        for value in body.initializers:
+            graph.adopt(value)
         for part in body.nodes:
             graph.add(part)
         self._replace(node, results, Builder(graph))

@@ -124,6 +124,10 @@ class Emitter:
                 self._levels[x, op.graph, form] = rounding(op, x)
             y = products.integer_product(op, self._levels[x, op.graph, form], stored.columns, stored.scales)
         y = _biased(op, y, bias or node.input(2), stored.encoded, dtype)
+        if (apart := stored.encoded.equalizer.apart) is not None:
+            y = op.Add(
+                y, op.MatMul(op.Gather(node.inputs[0], apart, axis=-1), stored.encoded.apart.T.astype(dtype.numpy))
+            )
         if use.role is Role.CONV:
             last = fit.layer.weights.rank - 1
             y = op.Transpose(y, perm=[0, last, *range(1, last)])
@@ -145,7 +149,9 @@ class Emitter:
             if use.role is Role.CONV:
                 x = op.Transpose(x, perm=[0, *range(2, use.node.inputs[1].rank), 1])
             x = x if equalizer.shift is None else op.Sub(x, equalizer.shift)
-            self._prepared[key, op.graph] = x if equalizer.scale is None else op.Mul(x, 1 / equalizer.scale)
+            self._prepared[key, op.graph] = (
+                x if equalizer.scale is None else op.Mul(x, equalizer.factors(len(equalizer.scale))[0])
+            )
         return self._prepared[key, op.graph]
 
     def _absorb_equalizers(self, uses: list[tuple[Fit, Form, Use]]) -> None:
@@ -186,7 +192,7 @@ def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: 
 
 def _absorb(x: Value, fit: Fit) -> bool:
     """Changes the constants with which `x` is computed, so that it comes out equalised."""
-    (shift, scale), width = fit.equalizer, fit.layer.shape[1]
+    (shift, scale, apart), width = fit.equalizer, fit.layer.shape[1]
 
     def place(node: Node) -> int | None:
         return next((i for i, value in enumerate(node.inputs) if value.const and value.const.shape == (width,)), None)
@@ -199,7 +205,7 @@ def _absorb(x: Value, fit: Fit) -> bool:
         gain = x.node, place(x.node)
     elif x.op == "Add" and (index := place(x.node)) is not None and (inner := x.operands[1 - index]).op == "Mul":
         gain, offset = (inner.node, place(inner.node) if inner.has_one_reader else None), (x.node, index)
-    if gain is None or gain[1] is None or (offset is None and shift is not None):
+    if apart is not None or gain is None or gain[1] is None or (offset is None and shift is not None):
         return False
     changes = [(gain[0], gain[1], None)] + ([(offset[0], offset[1] or 0, shift)] if offset else [])
     if not all(node.inputs[index].const for node, index, _ in changes):

@@ -1,5 +1,6 @@
 """A layer's weights as they are stored."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ class Encoded(NamedTuple):
     is_turned: bool
     scales: Array
     equalizer: Equalizer
+    # The columns of the channels that are set apart, in float.
+    apart: Array
     # What the float weights and the rounded ones give for the mean input. The difference goes into the bias.
     exact_mean: Array
     rounded_mean: Array
@@ -30,7 +33,7 @@ class Encoder:
 
     def __init__(self, reduce_range: bool) -> None:
         self._integer_bits = 7 if reduce_range else 8
-        self._known: dict[tuple[Fit, int, bool], Encoded] = {}
+        self._known: dict[Hashable, Encoded] = {}
         self._halves: dict[Tensor, Tensor] = {}
         self._spill = Spill()
 
@@ -45,24 +48,23 @@ class Encoder:
 
     def encoded(self, fit: Fit, form: Form) -> Encoded:
         bits = 4 if form is Form.INT4_WEIGHTS else self._integer_bits if form in ON_INTEGERS else 8
-        key = fit, bits, form is Form.CALIBRATED
+        equalizer = fit.equalizer_for(form)
+        key = fit, bits, *(step is None for step in equalizer)
         if key not in self._known:
-            self._known[key] = self._encode(*key)
+            self._known[key] = self._encode(fit, bits, equalizer)
         return self._known[key]
 
-    def _encode(self, fit: Fit, bits: int, is_calibrated: bool) -> Encoded:
+    def _encode(self, fit: Fit, bits: int, equalizer: Equalizer) -> Encoded:
         layer, channels = fit.layer, fit.channels
-        equalizer = Equalizer() if is_calibrated else fit.equalizer
-        scale = None if equalizer.scale is None else fit.by_column(equalizer.scale)
-        mean = np.zeros(layer.shape[1], np.float32) if channels is None else fit.by_column(channels.mean)
-        mean = (mean if scale is None else mean / scale).astype(np.float32)
+        gain, scale = map(fit.by_column, equalizer.factors(len(channels.mean) if channels else 1))
+        mean = (gain * (fit.by_column(channels.mean) if channels else 0)).astype(np.float32)
         feedback = None
         if bits == 4 and channels and all(use.is_product for use in layer.uses):
             centred = channels.sample - channels.mean.astype(np.float32)
-            feedback = rounding.feedback_for(centred if scale is None else centred / scale)
-        parts, exact_means, rounded_means = [], [], []
+            feedback = rounding.feedback_for(centred * gain)
+        parts, apart, exact_means, rounded_means = [], [], [], []
         for slab in layer.slabs():
-            matrix = slab if scale is None else slab * scale
+            matrix = slab if equalizer.scale is None else slab * scale
             if bits > 4:
                 part = rounding.rounded_by_row(matrix, bits)
             else:
@@ -72,10 +74,11 @@ class Encoder:
                     else rounding.rounded_with_feedback(matrix, feedback)
                 )
             parts.append(part)
+            apart.append(slab[:, [] if equalizer.apart is None else equalizer.apart])
             exact_means.append(matrix @ mean)
             rounded_means.append(part.decoded() @ mean if channels else exact_means[-1])
         codes, scales = map(np.concatenate, zip(*parts, strict=True))
         is_turned = any(use.role is Role.PRODUCT for use in layer.uses)
         codes = codes.T if is_turned else codes.reshape(layer.tensor.shape)
         stored = self.stored(codes.astype(DType.INT4.numpy) if bits == 4 else codes)
-        return Encoded(stored, is_turned, scales, equalizer, np.concatenate(exact_means), np.concatenate(rounded_means))
+        return Encoded(stored, is_turned, scales, equalizer, *map(np.concatenate, (apart, exact_means, rounded_means)))

@@ -16,11 +16,10 @@ from onnxgraft.precision.observing import Channels
 from onnxgraft.precision.rounding import BLOCK
 
 _SAMPLED_ROWS = 256
-_EXPONENTS = (0.25, 0.4, 0.55, 0.7, 0.85)
+_EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
-_WORTH_A_STEP = 0.85
-# A channel that was quiet on the feed may not be so on other inputs.
-_QUIETEST = 0.1
+_WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
+_APART, _LEAST_TO_SPLIT = 32, 256
 # The noise of each form, relative to that of 8-bit weights, where the inputs are not known.
 _USUAL_NOISE = {Form.CALIBRATED: 4, Form.BY_TENSOR: 4, Form.BY_ROW: 3, Form.INT4_WEIGHTS: 150, Form.INT8_WEIGHTS: 1}
 _HALF_NOISE = 1 / 1000
@@ -31,6 +30,14 @@ class Equalizer(NamedTuple):
 
     shift: Array | None = None
     scale: Array | None = None
+    # The channels that stand out so far that they get a small float product of their own. It comes with a scale.
+    apart: Array | None = None
+
+    def factors(self, count: int) -> tuple[Array, Array]:
+        """For the input and for the weights, by channel."""
+        scale, stays = np.ones(count, np.float32) if self.scale is None else self.scale, np.ones(count, np.float32)
+        stays[[] if self.apart is None else self.apart] = 0
+        return stays / scale, stays * scale
 
 
 class Fit:
@@ -42,6 +49,11 @@ class Fit:
         if channels:
             step = -(-layer.shape[0] // _SAMPLED_ROWS)
             self._sample = np.abs(np.concatenate([slab[::step] for slab in layer.slabs()]))
+
+    def equalizer_for(self, form: Form) -> Equalizer:
+        if form is Form.CALIBRATED:
+            return Equalizer()
+        return self.equalizer._replace(apart=None) if form is Form.INT8_WEIGHTS else self.equalizer
 
     def by_column(self, by_channel: Array) -> Array:
         """A convolution's matrix has a column for each place in its window."""
@@ -59,13 +71,10 @@ class Fit:
             return self.noise(Form.INT8_WEIGHTS) * _HALF_NOISE if form is Form.HALF_WEIGHTS else 0
         if (channels := self.channels) is None:
             return _USUAL_NOISE[form]
-        given, ones = (
-            Equalizer() if form is Form.CALIBRATED else equalizer or self.equalizer,
-            np.ones(len(channels.mean)),
-        )
-        shift, scale = 0 * ones if given.shift is None else given.shift, ones if given.scale is None else given.scale
-        weights = self._sample * self.by_column(scale).astype(np.float32)
-        energy = self.by_column((channels.mean_square - 2 * shift * channels.mean + shift**2) / scale**2)
+        equalizer = self.equalizer_for(form) if equalizer is None else equalizer
+        shift, (gain, scale) = 0 if equalizer.shift is None else equalizer.shift, equalizer.factors(len(channels.mean))
+        weights = self._sample * self.by_column(scale)
+        energy = self.by_column((channels.mean_square - 2 * shift * channels.mean + shift**2) * gain**2)
         if form is Form.INT4_WEIGHTS:
             steps = weights.reshape(len(weights), -1, BLOCK).max(2) / 8
             return float((steps**2).sum(0) @ energy.reshape(-1, BLOCK).sum(1))
@@ -73,10 +82,10 @@ class Fit:
         if form is Form.INT8_WEIGHTS:
             return of_weights
         if form is Form.BY_ROW:
-            step = np.sqrt(np.mean(np.abs((channels.sample - shift) / scale).max(1) ** 2)) / 127
+            step = np.sqrt(np.mean(np.abs((channels.sample - shift) * gain).max(1) ** 2)) / 127
         else:
             step = (
-                ((channels.high - shift) / scale).max(initial=0) - ((channels.low - shift) / scale).min(initial=0)
+                ((channels.high - shift) * gain).max(initial=0) - ((channels.low - shift) * gain).min(initial=0)
             ) / 255
         of_input = float(step**2 * np.einsum("ij,ij", weights, weights))
         # A calibrated layer rounds its result too.
@@ -95,7 +104,10 @@ def fit_layers(layers: Sequence[Layer], observed: Mapping[Node, Channels], form:
             fits_blocks = form is not Form.INT4_WEIGHTS or all(layer.shape[1] % BLOCK == 0 for layer in group)
             as_products = all(use.is_product for layer in group for use in layer.multiplying)
             aim = Form.INT8_WEIGHTS if not fits_blocks or (form is Form.BY_TENSOR and not as_products) else form
-            chosen = _best(members, aim, may_shift=as_products)
+            only_products = all(use.role is Role.PRODUCT for layer in group for use in layer.uses)
+            chosen = _best(
+                members, aim, may_shift=as_products, may_split=only_products and aim is not Form.INT8_WEIGHTS
+            )
             for fit in members:
                 fit.equalizer = chosen
         fits.update(zip(group, members, strict=True))
@@ -113,17 +125,18 @@ def _sharing_inputs(layers: Iterable[Layer]) -> Iterator[list[Layer]]:
     return iter({id(group): group for group in groups.values()}.values())
 
 
-def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool) -> Equalizer:
+def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) -> Equalizer:
     plain = [fit.noise(form, Equalizer()) or 1 for fit in fits]
 
     def cost(equalizer: Equalizer) -> float:
         noise = sum(fit.noise(form, equalizer) / unit for fit, unit in zip(fits, plain, strict=True))
-        return noise / _WORTH_A_STEP ** sum(step is not None for step in equalizer)
+        steps = sum(step is not None for step in equalizer[:2])
+        return noise / _WORTH_A_STEP**steps / (1 if equalizer.apart is None else _WORTH_A_PRODUCT)
 
-    return min(_candidates(fits, may_shift), key=cost)
+    return min(_candidates(fits, may_shift, may_split), key=cost)
 
 
-def _candidates(fits: Sequence[Fit], may_shift: bool) -> Iterator[Equalizer]:
+def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterator[Equalizer]:
     channels, weights = fits[0].channels, _raised(np.max([fit.weight_sizes for fit in fits], 0))
     assert channels
     for shift in (None, channels.mean.astype(np.float32))[: 1 + may_shift]:
@@ -134,9 +147,12 @@ def _candidates(fits: Sequence[Fit], may_shift: bool) -> Iterator[Equalizer]:
         for sizes in (peaks, spreads):
             for exponent in _EXPONENTS:
                 scale = sizes**exponent / weights ** (1 - exponent)
-                yield Equalizer(shift, (scale / np.median(scale)).astype(np.float32))
+                yield (equalizer := Equalizer(shift, (scale / np.median(scale)).astype(np.float32)))
+                if may_split and len(sizes) >= _LEAST_TO_SPLIT:
+                    yield equalizer._replace(apart=np.sort(np.argsort(sizes * weights)[-_APART:]))
 
 
 def _raised(sizes: Array) -> Array:
+    """To their median at least: a channel that was quiet on the feed may not be so on other inputs."""
     typical = np.median(sizes[sizes > 0]) if (sizes > 0).any() else 1
-    return np.asarray(np.maximum(sizes, typical * _QUIETEST))
+    return np.asarray(np.maximum(sizes, typical))

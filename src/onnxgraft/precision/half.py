@@ -43,8 +43,8 @@ class HalfQuantizer:
         def error_without(wide: frozenset[Node]) -> float:
             if wide not in measures:
                 say(f"Trying choice {len(measures) + 1}")
-                measures[wide] = judge.measure(_showing_halves(self._outcome(able, self._kept | wide).model), budget)
-            return measures[wide].error
+                measures[wide] = judge.measure(_showing_halves(self._outcome(able, self._kept | wide).model))
+            return measures[wide].bound
 
         wide, costliest = frozenset[Node](), list[tuple[str, Form, float]]()
         if error_without(wide) > budget:

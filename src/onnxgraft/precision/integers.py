@@ -19,7 +19,7 @@ from onnxgraft.precision.probing import probe
 from onnxgraft.precision.report import Outcome
 
 # By bits: how many rows of each layer's input are kept, and what a share of the time counts against one of the size.
-_SAMPLED_ROWS, _WORTH_OF_TIME = {8: 256, 4: 4096}, {8: 1.0, 4: 0.05}
+_SAMPLED_ROWS, _WORTH_OF_TIME = {8: 256, 4: 4096}, {8: 2.0, 4: 0.05}
 # Timing is not exact, so only a result beyond this counts as slower.
 _SLOWER = 1.03
 _COSTLIEST = 3
@@ -73,23 +73,22 @@ class IntegerQuantizer:
 
     def _searched(self, ladders: search.Ladders, budget: float, judge: Judge, say: Callable[[str], None]) -> Outcome:
         roughest = {fit: next(iter(ladder)) for fit, ladder in ladders.items()}
-        harms: dict[Fit, Array] = {}
-        path = [roughest]
+        measures: dict[tuple[Form, ...], Measure] = {}
+
+        def measure(forms: Mapping[Fit, Form]) -> Measure:
+            if (key := tuple((roughest | dict(forms)).values())) not in measures:
+                say(f"Trying choice {len(measures) + 1}")
+                measures[key] = judge.measure(self._outcome(forms).model)
+            return measures[key]
+
+        harms, path = dict[Fit, Array](), [roughest]
         if probed := {fit: form for fit, form in roughest.items() if form is not Form.AS_IT_WAS}:
+            feeds = measure(roughest).worst_first
             say("Measuring the harm of each layer")
             work = sum(ladder[Form.AS_IT_WAS].time for ladder in ladders.values())
-            harms = probe(
-                self._base, Emitter(self._base, self._observed.ranges, self._encoder), probed, judge.fitting, work
-            )
+            harms = probe(self._base, Emitter(self._base, self._observed.ranges, self._encoder), probed, feeds, work)
             path = search.refinements({fit: ladders[fit] for fit in probed}, harms, _WORTH_OF_TIME[self._bits])
-        measures: dict[int, Measure] = {}
-
-        def is_within(forms: dict[Fit, Form]) -> bool:
-            say(f"Trying choice {len(measures) + 1}")
-            measures[id(forms)] = judge.measure(self._outcome(forms).model, budget)
-            return measures[id(forms)].error <= budget
-
-        forms = search.first_within(path, is_within)
+        forms = search.first_within(path, lambda choice: measure(choice).bound <= budget)
         outcome = self._outcome(roughest | forms)
         errors = {
             fit: float(search.predicted(fit, forms[fit], roughest[fit], harm).max()) ** 0.5
@@ -97,4 +96,4 @@ class IntegerQuantizer:
         }
         worst = sorted(errors, key=errors.__getitem__, reverse=True)[:_COSTLIEST]
         costliest = tuple((fit.layer.name, forms[fit], errors[fit]) for fit in worst if errors[fit])
-        return outcome._replace(measure=measures.get(id(forms)) or judge.measure(outcome.model), costliest=costliest)
+        return outcome._replace(measure=measure(forms), costliest=costliest)

@@ -19,18 +19,22 @@ from onnxgraft.runtime.measures import Distance
 from onnxgraft.runtime.session import Session
 
 _TIMED_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 1.0, 3, 200
+_HOPELESS = 1e3
 
 
 class Measure(NamedTuple):
-    """The error of the worst output, its name, and how often the first output's rows keep their largest element."""
+    """On the unseen feeds: the error of the worst output, its name, and how often rows keep their largest element."""
 
     error: float
     output: str
     same_best: float | None
+    # What the error may be on other samples, judging by how it varies over all the feeds.
+    bound: float
+    worst_first: list[Feed]
 
 
 class Judge:
-    """Half of the feeds are for fitting scales. A result must be within its budget on those, and on the others."""
+    """Half of the feeds are for fitting scales, and the error is measured on the others."""
 
     def __init__(self, original: Model, feeds: Sequence[Feed]) -> None:
         self.original, feeds = original, _at_least_two(original, feeds)
@@ -46,25 +50,19 @@ class Judge:
                 "can be measured. Feed inputs that turn its noise off, or quantise without a feed"
             )
 
-    def measure(self, model: Model, budget: float = math.inf) -> Measure:
-        """On the unseen feeds; or on the others, if there alone the error is above the budget."""
-        session = Session(model, "the quantised model", optimized=True)
-        unseen = self._measure(session, self.unseen or self.fitting)
-        if (
-            unseen.error <= budget < math.inf
-            and self.unseen
-            and (fitted := self._measure(session, self.fitting)).error > budget
-        ):
-            return fitted
-        return unseen
-
-    def _measure(self, session: Session, feeds: Sequence[Feed]) -> Measure:
-        errors = Errors()
-        for feed in feeds:
-            errors.add(self._expected[feed](), feed.run(session, self.original))
-        by_output = errors.by_output()
-        worst = max(by_output, key=by_output.__getitem__, default="")
-        return Measure(by_output.get(worst, 0.0), worst, errors.same_best)
+    def measure(self, model: Model) -> Measure:
+        session, unseen, alone = Session(model, "the quantised model", optimized=True), Errors(), {}
+        for feed, read in self._expected.items():
+            errors = Errors()
+            errors.add(read(), feed.run(session, self.original))
+            alone[feed] = errors.worst()[0]
+            if feed in (self.unseen or self.fitting):
+                unseen.include(errors)
+        squares, (error, output) = np.minimum(list(alone.values()), _HOPELESS) ** 2, unseen.worst()
+        # An integer output changes in few feeds, and then by much. That says nothing of the next ones.
+        margin = squares.std() / math.sqrt(len(squares))
+        bound = error if output in unseen.exact else math.sqrt(max(min(error, _HOPELESS) ** 2, squares.mean()) + margin)
+        return Measure(error, output, unseen.same_best, bound, sorted(alone, key=alone.__getitem__, reverse=True))
 
     def latencies(self, result: Model) -> tuple[float, float]:
         """Of the original and the result, on one thread. They take turns, so that a busy machine slows both."""
@@ -80,38 +78,50 @@ class Errors:
     """For floats, the relative L2 error over all runs. For other outputs, the share of elements that change."""
 
     def __init__(self) -> None:
-        self._distances: dict[str, Distance] = defaultdict(Distance)
-        self._exact: set[str] = set()
+        self.distances: dict[str, Distance] = defaultdict(Distance)
+        self.exact: set[str] = set()
         # Results of another size cannot be laid over each other.
-        self._resized: dict[str, int] = defaultdict(int)
-        self._runs = 0
+        self.resized: dict[str, int] = defaultdict(int)
+        self.runs = 0
 
     def add(self, expected: Mapping[str, Any], got: Mapping[str, Any]) -> None:
-        self._runs += 1
+        self.runs += 1
         for name in expected:
-            pairs, distance = [list(_arrays(side[name])) for side in (expected, got)], self._distances[name]
+            pairs, distance = [list(_arrays(side[name])) for side in (expected, got)], self.distances[name]
             if [a.shape for a in pairs[0]] != [b.shape for b in pairs[1]]:
-                self._resized[name] += 1
+                self.resized[name] += 1
                 continue
             for a, b in zip(*pairs, strict=True):
                 if a.dtype.kind == "f":
                     distance.add(a, b)
                 else:
-                    self._exact.add(name)
+                    self.exact.add(name)
                     distance.add(np.zeros(a.size), (a != b).ravel())
+
+    def include(self, other: "Errors") -> None:
+        self.runs += other.runs
+        self.exact |= other.exact
+        for name, distance in other.distances.items():
+            self.distances[name] += distance
+            self.resized[name] += other.resized[name]
+
+    def worst(self) -> tuple[float, str]:
+        return max(
+            ((error, name) for name, error in self.by_output().items()), key=lambda pair: pair[0], default=(0, "")
+        )
 
     def by_output(self) -> dict[str, float]:
         return {
             name: max(
-                found.share_changed if name in self._exact else found.relative_error,
-                math.sqrt(self._resized[name] / self._runs),
+                found.share_changed if name in self.exact else found.relative_error,
+                math.sqrt(self.resized[name] / self.runs),
             )
-            for name, found in self._distances.items()
+            for name, found in self.distances.items()
         }
 
     @property
     def same_best(self) -> float | None:
-        return next((found.same_best for name, found in self._distances.items() if name not in self._exact), None)
+        return next((found.same_best for name, found in self.distances.items() if name not in self.exact), None)
 
 
 def _arrays(output: Any) -> Iterator[Array]:

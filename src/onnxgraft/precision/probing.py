@@ -5,6 +5,7 @@ turns on another layer. Small errors add up in their squares, which predicts the
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,9 @@ from onnxgraft.runtime.values import typed
 
 _SWITCHES = "switches of the layers"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
-_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 5e11, 16, 4
+_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 4e11, 16, 2
+# Of a larger output, only so many elements are looked at.
+_MOST_ELEMENTS = 1 << 16
 _WORST = 1e3
 
 
@@ -35,11 +38,20 @@ def probe(
     errors = [Errors() for _ in groups]
     for feed in feeds[: min(runs // len(groups), _MOST_FEEDS)]:
         inputs = feed.inputs_of(base)
-        expected = session.run_interruptibly(inputs | {_SWITCHES: np.zeros(len(forms), bool)})
+        expected = _thinned(session.run_interruptibly(inputs | {_SWITCHES: np.zeros(len(forms), bool)}))
         for group, found in zip(groups, errors, strict=True):
-            found.add(expected, session.run_interruptibly(inputs | {_SWITCHES: np.isin(np.arange(len(forms)), group)}))
+            got = session.run_interruptibly(inputs | {_SWITCHES: np.isin(np.arange(len(forms)), group)})
+            found.add(expected, _thinned(got))
     fits, squares = list(forms), (np.minimum(list(found.by_output().values()), _WORST) ** 2 for found in errors)
     return {fits[index]: total / len(group) for group, total in zip(groups, squares, strict=True) for index in group}
+
+
+def _thinned(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The stride is odd, so that it does not keep to one channel."""
+    return {
+        name: data.ravel()[:: data.size // _MOST_ELEMENTS | 1] if isinstance(data, np.ndarray) else data
+        for name, data in outputs.items()
+    }
 
 
 def _switched(base: Model, emitter: Emitter, forms: Mapping[Fit, Form]) -> Model:

@@ -16,10 +16,11 @@ T = TypeVar("T")
 
 
 def first_within(choices: Sequence[T], is_within: Callable[[T], bool]) -> T:
-    """By bisection, where later choices are closer. The last is taken untried."""
-    if is_within(choices[0]):
-        return choices[0]
-    return choices[bisect.bisect_left(choices, True, min(1, len(choices) - 1), len(choices) - 1, key=is_within)]
+    """Later choices are closer, and the last is taken untried. An early one is likely, so the strides grow."""
+    low, high, last = 0, 0, len(choices) - 1
+    while high < last and not is_within(choices[high]):
+        low, high = high + 1, min(max(3 * high, last // 16, 1), last)
+    return choices[bisect.bisect_left(choices, True, low, high, key=is_within)]
 
 
 def predicted(fit: Fit, form: Form, probed: Form, harm: Array) -> Array:

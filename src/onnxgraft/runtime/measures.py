@@ -7,6 +7,8 @@ import numpy as np
 
 from onnxgraft.ir import Array
 
+_CACHED_ELEMENTS = 1 << 13
+
 
 @dataclasses.dataclass
 class Distance:
@@ -22,12 +24,18 @@ class Distance:
     rows_agreeing: int = 0
 
     def add(self, expected: Array, got: Array) -> None:
-        a, b = expected.astype(np.float64).ravel(), got.astype(np.float64).ravel()
-        self.elements += a.size
+        self.elements += expected.size
         if expected.ndim and expected.shape[-1] > 1:
-            first, second = (x.reshape(-1, expected.shape[-1]).argmax(axis=1) for x in (a, b))
-            self.rows += first.size
-            self.rows_agreeing += int((first == second).sum())
+            self.rows += expected.size // expected.shape[-1]
+            self.rows_agreeing += int((expected.argmax(-1) == got.argmax(-1)).sum())
+        a, b = expected.ravel(), got.ravel()
+        for start in range(0, a.size, _CACHED_ELEMENTS):
+            self._add_piece(*(x[start : start + _CACHED_ELEMENTS].astype(np.float64) for x in (a, b)))
+
+    def __add__(self, other: "Distance") -> "Distance":
+        return Distance(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def _add_piece(self, a: Array, b: Array) -> None:
         changed, finite = a != b, np.isfinite(a) & np.isfinite(b)
         if not finite.all():
             # The same NaN or infinity on both sides, as in a mask, says nothing of the error.

@@ -74,7 +74,11 @@ def another_opset(case):
         assert re.match("ONNX Runtime .* lacks", str(warning))
     except Exception as error:
         # Opset 28 withdrew the integer types of two reductions, and a Clip's limits need the type of its input.
-        expected = "cannot be converted to" if target < case.opset else "ReduceLogSum.* cannot be tensor.u?int|Clip.* the type of"
+        expected = (
+            "cannot be converted to"
+            if target < case.opset
+            else "ReduceLogSum.* cannot be tensor.u?int|Clip.* the type of"
+        )
         if not re.search(expected, str(error)):
             raise
 

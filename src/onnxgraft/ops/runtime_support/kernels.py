@@ -124,7 +124,9 @@ def hides_end_of_reversal(value: Value) -> bool:
 
     But if it sees that number when the model loads, it infers an empty result, as ONNX says, and refuses the model.
     """
-    if value.contents is None or not any(isinstance(end, int) and end >= dims.LARGEST_SIZE for end in value.contents.flat):
+    if value.contents is None or not any(
+        isinstance(end, int) and end >= dims.LARGEST_SIZE for end in value.contents.flat
+    ):
         return False
     steps = (node.input("steps") for node in value.readers if node.op == "Slice" and node.input("ends") is value)
     return any(step and (step.const is None or (step.numpy() < 0).any()) for step in steps)
