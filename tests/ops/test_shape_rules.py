@@ -51,7 +51,8 @@ def test_shape_rule(op, model, expected, monkeypatch):
 
 
 def test_every_shape_rule_has_a_case():
-    assert {case.values[0] for case in CASES} == set(SHAPES)
+    """Those of other domains are in test_private.py."""
+    assert {case.values[0] for case in CASES} == {op for op in SHAPES if "." not in op}
 
 
 @pytest.mark.parametrize("job", [onnxgraft.optimize, onnxgraft.infer_shapes])

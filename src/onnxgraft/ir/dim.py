@@ -47,7 +47,8 @@ class Atoms:
             atom.low, atom.high = max(atom.low, low), min(atom.high, high)
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self, least: dict[Atom, int]) -> Iterator[None]:
+        """At its end, `least` gets the lower bounds that were raised in it."""
         changes, created = len(self._changes), len(self._created)
         self._open_scopes += 1
         try:
@@ -56,6 +57,8 @@ class Atoms:
             self._open_scopes -= 1
             while len(self._changes) > changes:
                 atom, low, high = self._changes.pop()
+                if atom.low > low:
+                    least[atom] = max(atom.low, least.get(atom, low))
                 atom.low, atom.high = low, high
             for atom in self._created[created:]:
                 atom.low, atom.high = _bounds(atom.kind, atom.args)

@@ -1,6 +1,6 @@
 """How types and shapes flow into and out of the subgraphs of If, Loop and Scan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from onnxgraft.ir import DType, Graph, Node, Type, Value
 from onnxgraft.ir import dim as dims
@@ -33,6 +33,29 @@ def is_well_formed(node: Node) -> bool:
 def is_understood(node: Node) -> bool:
     """Scan had a batch axis before opset 9, which we do not follow."""
     return node.op in OPERATORS and is_well_formed(node) and (node.op != "Scan" or node.version >= 9)
+
+
+def runs_at_most_once(graph: Graph) -> bool:
+    """Whether only Ifs stand between it and its root."""
+    while graph.owner and graph.owner.op == "If" and is_well_formed(graph.owner) and graph.parent:
+        graph = graph.parent
+    return graph.owner is None
+
+
+def equal_sizes_in(branch: Graph) -> Iterator[tuple[dims.Atom, dims.Dim]]:
+    """What a condition such as `size == 1` says in the branch where it holds."""
+    assert branch.owner
+    condition, truth = branch.owner.inputs[0], branch is branch.owner["then_branch"]
+    while condition.op == "Not":
+        condition, truth = condition.operands[0], not truth
+    if (
+        truth
+        and condition.op == "Equal"
+        and all(x.contents is not None and x.contents.size == 1 for x in condition.operands)
+    ):
+        a, b = sorted((x.elements()[0] for x in condition.operands), key=dims.weight, reverse=True)
+        if isinstance(a, dims.Expr) and a.atom:
+            yield a.atom, b
 
 
 def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:

@@ -2,12 +2,30 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from onnxgraft.ir import Impossible
 from onnxgraft.ir import dim as dims
 from onnxgraft.ir.dim import LARGEST_SIZE, Atom, Atoms, Dim, Expr
 
 _MOST_TRIES = 4
+
+
+class Lessons(NamedTuple):
+    """What holds whenever a branch is taken."""
+
+    equal: dict[Atom, Dim]
+    least: dict[Atom, int]
+
+    @property
+    def size(self) -> int:
+        return len(self.equal) + len(self.least)
+
+    def shared_with(self, other: "Lessons") -> "Lessons":
+        equal = {atom: size for atom, size in self.equal.items() if other.equal.get(atom) == size}
+        return Lessons(
+            equal, {atom: min(low, other.least[atom]) for atom, low in self.least.items() if atom in other.least}
+        )
 
 
 class Facts:
@@ -23,24 +41,42 @@ class Facts:
         self._equal_to: dict[Atom, Dim] = {}
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        """What is learnt in the block holds only there, as what a branch demands holds only when it is taken."""
-        equalities, learnt = len(self._equal_to), self.learnt
+    def scope(self, lessons: Lessons | None = None) -> Iterator[None]:
+        """What is learnt in the block holds only there, as what a branch demands holds only when it is taken.
+
+        `lessons` hold from its start, and get what is learnt in it.
+        """
+        equalities, learnt, kept = len(self._equal_to), self.learnt, lessons or Lessons({}, {})
+        before = kept.size
         try:
-            with self._atoms.scope():
+            with self._atoms.scope(kept.least):
+                self.assume(kept)
                 yield
         finally:
-            self.learnt = learnt
             while len(self._equal_to) > equalities:
-                self._equal_to.popitem()
+                kept.equal.update([self._equal_to.popitem()])
+            self.learnt = learnt + (lessons is not None and kept.size > before)
+
+    @property
+    def has_equalities(self) -> bool:
+        return bool(self._equal_to)
+
+    def assume(self, lessons: Lessons) -> None:
+        learning, self.learning = self.learning, True
+        for atom, size in lessons.equal.items():
+            self.equal(dims.from_atom(atom), size)
+        for atom, low in lessons.least.items():
+            self.at_least(self.resolve(dims.from_atom(atom)), low)
+        self.learning = learning
 
     def symbol(self, key: Hashable, name: str = "", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
         """The unknown that goes by `key`, or what it has been found to equal."""
         if key not in self._symbols:
             self._symbols[key] = dims.symbol(name, low, high, self._atoms)
-        return self._resolve(self._symbols[key])
+        return self.resolve(self._symbols[key])
 
-    def _resolve(self, dim: Dim) -> Dim:
+    def resolve(self, dim: Dim) -> Dim:
+        """With each symbol replaced by what it has been found to equal."""
         while self._equal_to and (known := [a for a in dims.atoms(dim) if a in self._equal_to]):
             dim = dims.substitute(dim, known[0], self._equal_to[known[0]])
         return dim
@@ -51,7 +87,7 @@ class Facts:
             if isinstance(a, int) and isinstance(b, int):
                 raise Impossible(f"sizes {a} and {b} differ")
             if self.learning:
-                self._solve(self._resolve(a - b))
+                self._solve(self.resolve(a - b))
         return min(a, b, key=dims.weight)
 
     def _solve(self, zero: Dim) -> None:

@@ -15,6 +15,10 @@ from onnxgraft.ops.registry import Sizes, axes_in, axis_in, mover, shape, symbol
 shape("ScatterND", "ScatterElements", "Scatter", "Trilu", "CumSum", "ReverseSequence")(like_first_input)
 
 
+# TensorFlow's exporter writes this for the end of an axis.
+_MEANS_THE_END = 10**9
+
+
 def _told(node: Node) -> Shape:
     return node.inputs[0].dims[node["start"] : node["end"]]
 
@@ -102,7 +106,7 @@ class Window(NamedTuple):
 
 
 def _place(index: Dim, size: Dim, first: Dim, last: Dim) -> Dim:
-    if isinstance(index, int) and abs(index) >= dims.LARGEST_SIZE:
+    if isinstance(index, int) and abs(index) >= (dims.LARGEST_SIZE if isinstance(size, int) else _MEANS_THE_END):
         return last if index > 0 else first
     if dims.low(index) >= 0:
         return dims.minimum(index, last)

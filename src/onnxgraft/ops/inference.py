@@ -1,7 +1,9 @@
 """Symbolic inference of types, shapes and small contents."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from onnxgraft.errors import blame
 from onnxgraft.ir import DType, Expr, Function, Graph, Impossible, Malformed, Node, Type, Unknown, Value
@@ -10,7 +12,8 @@ from onnxgraft.ir.calls import Functions, callee, instantiate
 from onnxgraft.ir.signature import Signature
 from onnxgraft.ir.types import UNTYPED
 from onnxgraft.ops import contents, control, onnx_fallback
-from onnxgraft.ops.facts import Facts
+from onnxgraft.ops.facts import Facts, Lessons
+from onnxgraft.ops.private import PRIVATE
 from onnxgraft.ops.registry import DTYPES, SHAPES, Sizes
 
 # One constraint can lead to another in the next pass. Real models need two or three passes.
@@ -31,6 +34,7 @@ class Inference:
         self._functions = functions or {}
         self._trust_dim_names = trust_dim_names
         self._tried_depth = 0
+        self._lessons: dict[Graph, Lessons] = {}
         # The graph whose nodes are sure to run, given the open scopes of `facts`.
         self._running: Graph | None = None
 
@@ -84,11 +88,28 @@ class Inference:
         self.failing.pop(subgraph, None)
         running = self._running
         self._running = subgraph if subgraph.owner and subgraph.owner.op == "If" else None
+        # In a loop, sizes may be assumed only for a trial, so what follows from them is not kept.
+        lessons = self._lessons.setdefault(subgraph, Lessons({}, {})) if control.runs_at_most_once(subgraph) else None
+        outer: dict[Value, Type | None] = {}
         try:
-            with self.facts.scope():
+            with self.facts.scope(lessons):
+                if lessons is not None:
+                    self.facts.assume(Lessons(dict(control.equal_sizes_in(subgraph)), {}))
+                if self.facts.has_equalities:
+                    outer = {value: value.proven for value in subgraph.captures() if not value.const}
+                    self._refine(outer)
                 yield
         finally:
             self._running = running
+            for value, proven in outer.items():
+                value.proven = proven
+
+    def _refine(self, values: Iterable[Value]) -> None:
+        for value in values:
+            dtype, shape, container, elements = value.known
+            if elements is not None:
+                elements = np.array(np.frompyfunc(self.facts.resolve, 1, 1)(elements), object)
+            value.proven = Type(dtype, shape and tuple(map(self.facts.resolve, shape)), container, elements)
 
     def enter(self, node: Node) -> None:
         """Infers the inputs of a node's subgraphs."""
@@ -183,12 +204,19 @@ class Inference:
                 self._apply(control.flows_out(node))
             if node.op == "If" and all(branch in self.failing for branch in node.subgraphs):
                 self.failing.setdefault(node.graph, self.failing[node.subgraphs[0]])
+            if node.op == "If" and node.graph is self._running and node.subgraphs[0] in self._lessons:
+                first, second = (self._lessons[branch] for branch in node.subgraphs)
+                self.facts.assume(first.shared_with(second))
 
     def _opaque(self, node: Node) -> None:
         for value in node.outputs:
             self._assume_declared(value)
         if function := callee(node, self._functions):
             self._call(node, function)
+        elif node.op in PRIVATE and node.is_unknown and not node.has_references:
+            with contextlib.suppress(Unknown, Impossible):
+                pairs = zip(node.outputs, PRIVATE[node.op](node, self.facts), strict=False)
+                self._apply([(value, Type(dtype), sizes) for value, (dtype, sizes) in pairs])
 
     def _call(self, node: Node, function: Function) -> None:
         scratch = Graph(function.name, function.opsets)

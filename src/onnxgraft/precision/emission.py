@@ -1,11 +1,10 @@
 """Writing layers in their forms."""
 
-import functools
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from onnxgraft.ir import Array, DType, Graph, Node, Tensor, Value
+from onnxgraft.ir import DType, Graph, Node, Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
@@ -16,11 +15,9 @@ from onnxgraft.precision.equalizing import Equalizer, Fit
 from onnxgraft.precision.forms import DYNAMIC, Form
 from onnxgraft.precision.layers import Role, Use
 from onnxgraft.precision.observing import Range, Twin
-from onnxgraft.precision.rounding import BLOCK
+from onnxgraft.precision.stored import Stored, cast
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import take_place
-
-_FLOAT = int(DType.FLOAT)
 
 
 def quantized(base: Model, forms: Mapping[Fit, Form], ranges: Mapping[Value, Range], encoder: Encoder) -> Model:
@@ -35,7 +32,7 @@ class Emitter:
     def __init__(self, base: Model, ranges: Mapping[Value, Range], encoder: Encoder) -> None:
         self.twin, self._encoder, self._ranges = Twin(base), encoder, ranges
         self._pairs = calibrated.Pairs({self.twin.values[value]: limits for value, limits in ranges.items()})
-        self._stored: dict[tuple[Fit, Form], _Stored] = {}
+        self._stored: dict[tuple[Fit, Form], Stored] = {}
         # What has been made of an input, in a graph. Layers that share the input share this.
         self._prepared: dict[Hashable, Value] = {}
         self._levels: dict[tuple[Value, Graph, Form], products.Levels] = {}
@@ -114,7 +111,7 @@ class Emitter:
             self.rewire(op, fit, form, use, copy := op.like(node, *node.inputs))
             return copy.output
         if use.role is Role.LOOKUP:
-            return _cast(op, stored.looked_up(op, node.inputs[1]), DType.FLOAT, dtype)
+            return cast(op, stored.looked_up(op, node.inputs[1]), DType.FLOAT, dtype)
         x = self._equalized(op, use, stored.encoded.equalizer, dtype)
         if form is Form.INT4_WEIGHTS:
             y = op.MatMul(x, stored.blocks(op))
@@ -125,18 +122,18 @@ class Emitter:
             y = products.integer_product(op, self._levels[x, op.graph, form], stored.columns, stored.scales)
         y = _biased(op, y, bias or node.input(2), stored.encoded, dtype)
         if (apart := stored.encoded.equalizer.apart) is not None:
-            y = op.Add(
-                y, op.MatMul(op.Gather(node.inputs[0], apart, axis=-1), stored.encoded.apart.T.astype(dtype.numpy))
-            )
+            y = op.Add(y, op.MatMul(op.Gather(node.inputs[0], apart, axis=-1), stored.apart))
         if use.role is Role.CONV:
             last = fit.layer.weights.rank - 1
             y = op.Transpose(y, perm=[0, last, *range(1, last)])
         return y
 
-    def _storage(self, fit: Fit, form: Form) -> "_Stored":
+    def _storage(self, fit: Fit, form: Form) -> Stored:
         if (fit, form) not in self._stored:
-            weights = self.twin.values[fit.layer.weights]
-            self._stored[fit, form] = _Stored(weights, fit, form, self._encoder)
+            graphs = {use.node.graph for use in fit.layer.uses}
+            home = graphs.pop() if len(graphs) == 1 else fit.layer.weights.graph
+            assert home
+            self._stored[fit, form] = Stored(self.twin.graphs[home], fit, form, self._encoder)
         return self._stored[fit, form]
 
     def _equalized(self, op: Builder, use: Use, equalizer: Equalizer, dtype: DType) -> Value:
@@ -145,7 +142,7 @@ class Emitter:
         if absorbed := self._prepared.get(key):
             return absorbed
         if (key, op.graph) not in self._prepared:
-            x = _cast(op, self.twin.nodes[use.node].inputs[0], dtype, DType.FLOAT)
+            x = cast(op, self.twin.nodes[use.node].inputs[0], dtype, DType.FLOAT)
             if use.role is Role.CONV:
                 x = op.Transpose(x, perm=[0, *range(2, use.node.inputs[1].rank), 1])
             x = x if equalizer.shift is None else op.Sub(x, equalizer.shift)
@@ -176,17 +173,13 @@ def _is_rebuilt(use: Use, form: Form) -> bool:
     return looks_up or _takes_equalized(use, form)
 
 
-def _cast(op: Builder, x: Value, source: DType, target: DType) -> Value:
-    return x if source == target else op.Cast(x, to=int(target))
-
-
 def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: DType) -> Value:
     """A shift must be made up for. The mean error of rounding is too, where there is a bias to take it."""
     is_shifted, is_constant = encoded.equalizer.shift is not None, bias is not None and bias.const is not None
     if is_shifted or is_constant:
         extra = encoded.exact_mean - (0 if is_shifted else encoded.rounded_mean)
         y = op.Add(y, (extra + (bias.numpy() if bias and is_constant else 0)).astype(np.float32))
-    y = _cast(op, y, DType.FLOAT, dtype)
+    y = cast(op, y, DType.FLOAT, dtype)
     return op.Add(y, bias) if bias and not is_constant else y
 
 
@@ -217,84 +210,3 @@ def _absorb(x: Value, fit: Fit) -> bool:
         new = node.graph.add_constant(data.astype(np.float32), old.name)
         node.inputs = (*node.inputs[:index], new, *node.inputs[index + 1 :])
     return True
-
-
-class _Stored:
-    """A layer's weights in the graph where they were. What is made of them there, runtimes compute when they load."""
-
-    def __init__(self, weights: Value, fit: Fit, form: Form, encoder: Encoder) -> None:
-        assert weights.graph
-        self._fit, self._form, self._encoder = fit, form, encoder
-        self._op = Builder(weights.graph)
-        self._op.scope = weights.name
-
-    @functools.cached_property
-    def encoded(self) -> Encoded:
-        return self._encoder.encoded(self._fit, self._form)
-
-    def _named(self, data: Tensor | Array, word: str) -> Value:
-        value = self._op.constant(data if isinstance(data, Tensor) else self._encoder.stored(data))
-        value.name = f"{self._op.scope}.{word}"
-        return value
-
-    @functools.cached_property
-    def _codes(self) -> Value:
-        return self._named(self.encoded.codes, "codes")
-
-    @functools.cached_property
-    def scales(self) -> Value:
-        """One for each output; or for blocks, a matrix that lies as the codes do."""
-        scales = self.encoded.scales
-        if self._form is not Form.INT4_WEIGHTS:
-            return self._named(scales[:, 0], "scales")
-        return self._op.Cast(
-            self._named((scales.T if self.encoded.is_turned else scales).astype(np.float16), "scales"), to=_FLOAT
-        )
-
-    @functools.cached_property
-    def columns(self) -> Value:
-        """The codes with a column for each output."""
-        if self.encoded.is_turned:
-            return self._codes
-        return self._op.Transpose(self._op.Reshape(self._codes, self._fit.layer.shape))
-
-    def blocks(self, op: Builder) -> Value:
-        """ONNX Runtime fuses this with the MatMul that reads it, if the two are in one graph."""
-        return op.DequantizeLinear(self._codes, self.scales, axis=0, block_size=BLOCK)
-
-    def _restored(self, op: Builder, rows: Value) -> Value:
-        """Undoes the equaliser on some rows of the matrix."""
-        scale = self.encoded.equalizer.scale
-        return rows if scale is None else op.Mul(rows, 1 / self._fit.by_column(scale))
-
-    @functools.cached_property
-    def _table(self) -> tuple[Value, Value]:
-        codes = self._op.Transpose(self._codes) if self.encoded.is_turned else self._codes
-        return codes, self._op.Reshape(self.scales, [-1, 1])
-
-    def looked_up(self, op: Builder, indices: Value) -> Value:
-        codes, scales = (op.Gather(table, indices) for table in self._table)
-        return self._restored(op, op.Mul(op.Cast(codes, to=_FLOAT), scales))
-
-    @functools.cached_property
-    def decoded(self) -> Value:
-        """With the type and the shape that the weights had."""
-        op, layer = self._op, self._fit.layer
-        if self._form is Form.HALF_WEIGHTS:
-            return op.Cast(self._named(self._encoder.halved(layer.tensor), "half"), to=int(layer.tensor.dtype))
-        rows, columns = layer.shape
-        matrix, scales = op.Cast(self._codes, to=_FLOAT), self.scales
-        if self.encoded.is_turned:
-            matrix, scales = op.Transpose(matrix), op.Transpose(scales) if self._form is Form.INT4_WEIGHTS else scales
-        if self._form is Form.INT4_WEIGHTS:
-            blocks = op.Mul(op.Reshape(matrix, [rows, -1, BLOCK]), op.Reshape(scales, [rows, -1, 1]))
-            matrix = op.Reshape(blocks, [rows, columns])
-        else:
-            matrix = op.Mul(_shaped(op, matrix, layer.shape), op.Reshape(scales, [-1, 1]))
-        matrix = self._restored(op, matrix)
-        matrix = op.Transpose(matrix) if layer.is_turned else _shaped(op, matrix, layer.tensor.shape)
-        return _cast(op, matrix, DType.FLOAT, layer.tensor.dtype)
-
-
-def _shaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
-    return x if x.shape == shape else op.Reshape(x, shape)

@@ -19,7 +19,7 @@ _SAMPLED_ROWS = 256
 _EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
-_APART, _LEAST_TO_SPLIT = 32, 256
+_MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
 # The noise of each form, relative to that of 8-bit weights, where the inputs are not known.
 _USUAL_NOISE = {Form.CALIBRATED: 4, Form.BY_TENSOR: 4, Form.BY_ROW: 3, Form.INT4_WEIGHTS: 150, Form.INT8_WEIGHTS: 1}
 _HALF_NOISE = 1 / 1000
@@ -149,7 +149,9 @@ def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterat
                 scale = sizes**exponent / weights ** (1 - exponent)
                 yield (equalizer := Equalizer(shift, (scale / np.median(scale)).astype(np.float32)))
                 if may_split and len(sizes) >= _LEAST_TO_SPLIT:
-                    yield equalizer._replace(apart=np.sort(np.argsort(sizes * weights)[-_APART:]))
+                    yield equalizer._replace(
+                        apart=np.sort(np.argsort(sizes * weights)[-min(_MOST_APART, len(sizes) // _SHARE_APART) :])
+                    )
 
 
 def _raised(sizes: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from onnxgraft.io import views
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import DType, Graph, Node, Tensor, Value
+from onnxgraft.ops.runtime_support.fusions import must_stay_in_its_graph
 from onnxgraft.rewrite.cost import TIED_BYTES
 
 
@@ -44,7 +45,8 @@ class ConstantPool:
         first = self._values.setdefault(value.const, value)
         if first is not value and (first.graph is None or first.is_output):
             first = self._values[value.const] = value
-        return None if first is value else first
+        is_apart = first.graph is not value.graph and (must_stay_in_its_graph(first) or must_stay_in_its_graph(value))
+        return None if first is value or is_apart else first
 
     def transposed_twin_of(self, value: Value) -> Value | None:
         """An earlier initializer that is the transpose of this large matrix."""

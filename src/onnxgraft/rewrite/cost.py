@@ -68,3 +68,9 @@ class Allowance:
             return False
         self.drawn_on = True
         return True
+
+    def may_pass_through(self, added: int, freed: Freed) -> bool:
+        """For a step of any size, on the way to results that add these bytes. They may be out of reach after all."""
+        passes = self._most_bytes > 0 and added - bytes_of(freed.constants) <= FREE_BYTES
+        self.drawn_on |= passes
+        return passes

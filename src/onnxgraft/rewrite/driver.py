@@ -18,6 +18,7 @@ from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
 from onnxgraft.ops.runtime_support.kernels import can_run, hides_end_of_reversal, is_allowed
 from onnxgraft.rewrite import cost
+from onnxgraft.rewrite.branches import known_inside
 from onnxgraft.rewrite.constants import ConstantPool, lift
 from onnxgraft.rewrite.dead import prune_model, release
 from onnxgraft.rewrite.folding import fold
@@ -110,11 +111,10 @@ class _Driver:
         if self._record.is_full or hides_end_of_reversal(node.output):
             return []
         is_ordinary = not node.is_hidden and node.signature is not None
-        if is_ordinary:
-            if self._plan.fold_constants and self._fold(node, op.graph):
-                return []
-            if self._plan.share_nodes and self._share(node, available):
-                return []
+        if is_ordinary and self._plan.fold_constants and self._fold(node, op.graph):
+            return []
+        if not node.is_hidden and self._plan.share_nodes and self._share(node, available):
+            return []
         if rules := self._rules.get(node.op):
             tried = rules if is_ordinary else [rule for rule in rules if self._plan.tries_on_opaque(rule, node)]
             if (added := self._apply(tried, node, op)) is not None:
@@ -137,11 +137,21 @@ class _Driver:
         self._inference.enter(node)
         for subgraph in node.subgraphs:
             with self._inference.inside(subgraph):
+                if branches:
+                    self._use_condition(subgraph)
                 # An unknown operator's subgraph may not see the outer graph.
                 self._sweep(subgraph, Available() if node.is_opaque else available.nested())
         # A branch that always fails must go. Folding has made its fault visible, so runtimes would refuse the model.
         viable = [branch for branch in branches if branch not in self._inference.failing]
         return viable[0] if len(viable) == 1 and not self._record.is_full else None
+
+    def _use_condition(self, branch: Graph) -> None:
+        for condition, data, readers in known_inside(branch):
+            if not self._record.is_full:
+                self._take_step(FOLD_CONSTANTS, condition, {})
+                known = branch.add_constant(data)
+                for reader in readers:
+                    reader.replace_input(condition, known)
 
     def _share_weight(self, value: Value) -> None:
         if not self._record.is_full and (twin := self._pool.twin_of(value)):
@@ -171,7 +181,7 @@ class _Driver:
         return True
 
     def _fold(self, node: Node, graph: Graph) -> bool:
-        folded = fold(node, self._allowance, self._steps)
+        folded = fold(node, self._allowance, self._steps, self._inference)
         if not folded:
             return False
         constants = {old: graph.add_constant(data, old.name) for old, data in folded.items() if old.is_used}

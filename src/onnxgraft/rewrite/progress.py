@@ -21,7 +21,7 @@ _COSTS = {
     **dict.fromkeys(("Identity", "ConstantOfShape"), 0),
     **dict.fromkeys(RESHAPES, 1),
     **dict.fromkeys((*REDUCTIONS, "BatchNormalization", "CastLike", "GatherND"), 3),
-    "Gemm": 5,
+    **dict.fromkeys(("Gemm", "Einsum"), 5),
 }
 
 

@@ -20,8 +20,8 @@ def _node_key(node: Node) -> Hashable:
     elif len(values) > 1:
         inputs = tuple([None if value.omitted else value for value in values])
     attributes: Hashable = None
-    if node.has_attributes and node.signature:
-        defaults = node.signature.defaults
+    if node.has_attributes:
+        defaults = node.signature.defaults if node.signature else {}
         attributes = frozenset(
             (name, comparable(value)) for name, value in node.attributes.items() if value != defaults.get(name)
         )

@@ -2,12 +2,16 @@
 
 import math
 
-from onnxgraft.ir import Node, Value
-from onnxgraft.ops.patterns import either_way, with_scalar
+import numpy as np
+
+from onnxgraft.ir import DType, Node, Value
+from onnxgraft.ops.patterns import either_way, fits_in, scalar, with_scalar
+from onnxgraft.ops.reductions import reduced_axes
 from onnxgraft.ops.registry import single
 from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES
 from onnxgraft.ops.spellings import gelu_of
 from onnxgraft.rewrite import RuleBuilder, fusion, simplification
+from onnxgraft.rules.near_zero import zero_sign_matters
 
 
 def _relu6_of_shifted(value: Value) -> Value | None:
@@ -17,15 +21,32 @@ def _relu6_of_shifted(value: Value) -> Value | None:
     return None
 
 
-@simplification("Clip")
-def clip_after_relu(op: RuleBuilder, node: Node) -> Value | None:
-    """A Clip that raises to 0 or more does the work of a Relu before it."""
-    rectified, *limits = node.inputs
-    if rectified.op == "Relu" and all(limit.const or limit.omitted for limit in limits):
-        low, high = single(node, "min", -1), single(node, "max", math.inf)
-        if 0 <= low <= high:
-            return op.like(node, rectified.operands[0], *limits).output
+def _clamping(value: Value) -> tuple[Value, float, float] | None:
+    """The x and the limits, if a value is x kept within constant limits."""
+    if value.op == "Relu":
+        return value.operands[0], 0, math.inf
+    if value.op == "Clip" and all(limit.const or limit.omitted for limit in value.operands[1:]) and value.dtype:
+        # An omitted limit is the largest finite number.
+        most = np.finfo(value.dtype.numpy).max.item()
+        return value.operands[0], single(value.node, "min", -most), single(value.node, "max", most)
+    for x, limit in either_way(value, "Max") + either_way(value, "Min"):
+        if (number := scalar(limit)) is not None and fits_in(limit, x):
+            return (x, number, math.inf) if value.op == "Max" else (x, -math.inf, number)
     return None
+
+
+@simplification("Clip", "Relu", "Min", "Max")
+def combine_limits(op: RuleBuilder, node: Node) -> Value | None:
+    """A chain of Clip, Relu, Min and Max with constant limits is one Clip, and infinite limits are none."""
+    if node.output.dtype not in (*FUSED_TYPES, DType.DOUBLE) or not (outer := _clamping(node.output)):
+        return None
+    x, low, high = outer
+    if (low, high) == (-math.inf, math.inf):
+        return x
+    if not (inner := _clamping(x)) or not (low <= high and inner[1] <= inner[2]) or zero_sign_matters(node.output):
+        return None
+    x, low, high = inner[0], min(max(inner[1], low), high), min(max(inner[2], low), high)
+    return op.Relu(x) if (low, high) == (0, math.inf) else op.Clip(x, min=float(low), max=float(high))
 
 
 @fusion("Div", "Mul")
@@ -68,3 +89,16 @@ def fuse_gelu(op: RuleBuilder, node: Node) -> Value | None:
         return None
     x, kind = gelu
     return op.Gelu(x, approximate=None if kind == "none" else kind)
+
+
+@fusion("Div")
+def fuse_softmax(op: RuleBuilder, node: Node) -> Value | None:
+    """exp(x - max(x)) divided by its sum is Softmax."""
+    match node.inputs:
+        case [Value("Exp", [Value("Sub", [x, Value("ReduceMax") as largest])]) as powers, Value("ReduceSum") as total]:
+            axes = reduced_axes(total.node)
+            is_whole = total.operands[0] is powers and largest.operands[0] is x and reduced_axes(largest.node) == axes
+            keeps_axes = total.node["keepdims"] and largest.node["keepdims"]
+            if is_whole and keeps_axes and len(axes) == 1 and (op.opset >= 13 or axes[0] == x.rank - 1):
+                return op.Softmax(x, axis=axes[0])
+    return None

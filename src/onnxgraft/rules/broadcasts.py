@@ -60,13 +60,17 @@ def _filled(op: RuleBuilder, number: Tensor, like: Value) -> Value | None:
     return op.ConstantOfShape(shape, value=number.numpy().reshape(1)) if op.opset >= 9 else None
 
 
-@simplification(*RESHAPES, "Transpose", "Slice", "Tile")
+@simplification(*RESHAPES, "Transpose", "Slice", "Tile", "Gather", "Resize")
 def rearrange_filling(op: RuleBuilder, node: Node) -> Value | None:
     """Any part or arrangement of a tensor filled with one number is filled with that number."""
     source = node.inputs[0]
-    if source.op != "ConstantOfShape" or min(map(dims.low, node.output.dims), default=0) < 0:
+    if not _is_filled(source) or op.opset < 9 or min(map(dims.low, node.output.dims), default=0) < 0:
         return None
-    return op.ConstantOfShape(op.sizes(node.output.dims), value=filling(source.node))
+    if node.op == "Resize" and (
+        node["mode"] != "nearest" or node["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    ):
+        return None
+    return op.ConstantOfShape(op.sizes(node.output.dims), value=_unrepeated(op, source).numpy().reshape(1))
 
 
 @simplification("Where")

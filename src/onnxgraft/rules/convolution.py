@@ -1,9 +1,14 @@
 """Scales, shifts and padding that a convolution can do itself."""
 
+import math
+from collections.abc import Container
+
 import numpy as np
 
-from onnxgraft.ir import Array, Node, Value
+from onnxgraft.ir import Array, Node, Unknown, Value
+from onnxgraft.ir import dim as dims
 from onnxgraft.ops.layout import fixed, fixed_shape, pad_widths
+from onnxgraft.ops.registry import single
 from onnxgraft.ops.runtime_support.kernels import can_convolve
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
@@ -79,16 +84,35 @@ def fold_before_conv(op: RuleBuilder, node: Node) -> Value | None:
     return _rebuilt(op, node, x, op.constant(rescaled(weights, _per_channel(scale, node, leading=False))), bias)
 
 
+def _with_padding(node: Node, fillings: Container[float]) -> tuple[Value, list[int]]:
+    """The input before a Pad with one of these numbers, and the node's `pads` with that Pad's added."""
+    padded = node.inputs[0]
+    if padded.op != "Pad" or padded.node["mode"] != "constant" or node["auto_pad"] not in ("NOTSET", "VALID"):
+        raise Unknown("it has no plain padding before it")
+    widths = np.array([fixed(pair) for pair in pad_widths(padded.node)], np.int64)
+    is_spatial = not widths[:2].any() and (widths >= 0).all() and can_convolve(padded.operands[0].dims[2:])
+    if not is_spatial or single(padded.node, "constant_value", 0) not in fillings:
+        raise Unknown("the operator would pad in another way")
+    return padded.operands[0], (widths[2:].T.reshape(-1) + (node["pads"] or 0)).tolist()
+
+
 @simplification("Conv")
 def pad_into_conv(op: RuleBuilder, node: Node) -> Value | None:
     """Zeros added around the spatial axes are the convolution's own padding."""
-    padded = node.inputs[0]
-    if padded.op != "Pad" or padded.node["mode"] != "constant" or node["auto_pad"] not in ("NOTSET", "VALID"):
+    x, pads = _with_padding(node, [0])
+    return op.like(node, x, *node.inputs[1:], pads=pads, auto_pad=None).output
+
+
+@simplification("AveragePool", "MaxPool")
+def pad_into_pool(op: RuleBuilder, node: Node) -> Value | None:
+    """Zeros are an average pool's own padding, and what cannot be the largest is a max pool's."""
+    if node.inputs[0].op != "Pad" or len(node.outputs) > 1 or node["ceil_mode"] or set(node["dilations"] or [1]) != {1}:
         return None
-    widths = np.array([fixed(pair) for pair in pad_widths(padded.node)], np.int64)
-    if any(padded.node.operand("constant_value") or ()) or widths[:2].any() or (widths < 0).any():
+    averages, is_rectified = node.op == "AveragePool", node.inputs[0].operands[0].op == "Relu"
+    x, pads = _with_padding(node, [0] if averages else [-math.inf, *[0] * is_rectified])
+    # The runtime refuses padding that a window fits in, and its versions differ on data that no window fits in.
+    kernel, counts_padding = node["kernel_shape"], node["count_include_pad"] or not any(node["pads"] or ())
+    fits = (np.array(pads) < kernel * 2).all() and all(map(dims.at_most, kernel, x.dims[2:]))
+    if not fits or (averages and not counts_padding):
         return None
-    if not can_convolve(padded.operands[0].dims[2:]):
-        return None
-    pads = widths[2:].T.reshape(-1) + (node["pads"] or 0)
-    return op.like(node, padded.operands[0], *node.inputs[1:], pads=pads.tolist(), auto_pad=None).output
+    return op.like(node, x, pads=pads, auto_pad=None, count_include_pad=1 if averages else None).output

@@ -8,7 +8,8 @@ from onnxgraft.ops.patterns import either_way
 from onnxgraft.ops.runtime_support.fusions import may_be_layer_normalization
 from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES, can_normalize
 from onnxgraft.ops.spellings import Norm, keras_norm_of, norm_of, scaled_norm_of
-from onnxgraft.rewrite import RuleBuilder, fusion
+from onnxgraft.rewrite import RuleBuilder, fusion, simplification
+from onnxgraft.rules.affine import affine, along, rescaled, shift_after, stored_like
 
 _SINCE = {"LayerNormalization": 17, "RMSNormalization": 23}
 
@@ -76,3 +77,16 @@ def extend_normalization(op: RuleBuilder, node: Node) -> Value | None:
         if node.op == "Mul" and scale.const and (scale.numpy() == 1).all():
             return op.like(norm, x, _parameter(op, operand, x, norm["axis"])).output
     return None
+
+
+@simplification("Mul", "Div", "Add", "Sub", "Neg", exact=False)
+def fold_into_batch_norm(op: RuleBuilder, node: Node) -> Value | None:
+    """A scale or shift per channel after a batch norm goes into its own."""
+    if not any(value.op == "BatchNormalization" and value.has_one_reader for value in node.inputs):
+        return None
+    if not (scaling := affine(node.output)) or not affine(scaling.x) or scaling.x.rank < 2:
+        return None
+    x, gamma, beta, *statistics = scaling.x.operands
+    scale = rescaled(gamma, along(scaling.scale, 1 - x.rank))
+    shift = stored_like(shift_after(beta.numpy().astype(np.float64), scaling, node.output, 1 - x.rank), beta)
+    return op.like(scaling.x.node, x, op.constant(scale), op.constant(shift), *statistics).output

@@ -1,15 +1,20 @@
 """Matrix products, and the scales and biases around them."""
 
+import itertools
+
 import numpy as np
 
 from onnxgraft.io import views
-from onnxgraft.ir import Array, Node, Unknown, Value
+from onnxgraft.ir import Array, DType, Node, Unknown, Value
+from onnxgraft.ops.einsum import equation_of
 from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
 from onnxgraft.ops.patterns import either_way, fits_in
 from onnxgraft.ops.runtime_support.fusions import is_dequantized
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
+from onnxgraft.rules.near_zero import zero_sign_matters
 from onnxgraft.rules.reshapes import is_reshape, reshaped
+from onnxgraft.rules.transposes import transposed
 
 # Operators with f(c * x) = c * f(x) in their first input.
 _LINEAR = frozenset({*RESHAPES, "Transpose", "Slice", "Gather"})
@@ -144,3 +149,43 @@ def fold_scale_downstream(op: RuleBuilder, node: Node) -> Value | None:
     if scaling.scale.size != 1 or scaling.shift.any():
         return None
     return op.like(node, scaling.x, op.constant(rescaled(weights, scaling.scale.reshape(()))), *bias).output
+
+
+@simplification("Einsum", since=12, exact=False)
+def einsum_into_matmul(op: RuleBuilder, node: Node) -> Value | None:
+    """An Einsum that only orders axes is a Transpose, and one that multiplies matrices is a MatMul."""
+    (first, *others), result = equation = equation_of(node)
+    if any(len(set(labels)) < len(labels) for labels in equation.operands):
+        return None
+    if not others:
+        return transposed(op, node.inputs[0], list(map(first.index, result))) if set(first) == set(result) else None
+    for (a, left), (b, right) in (
+        itertools.permutations(zip(node.inputs, equation.operands, strict=True)) if len(others) == 1 else ()
+    ):
+        is_turned = bool(b.const) and len(right) == 2 and right[-1:] == left[-1:]
+        *stack, inner, column = right[::-1] if is_turned else right if len(right) > 1 else [None, None]
+        fits = left[-1:] == [inner] and result == [*left[:-1], column] and column not in left
+        # Einsum also broadcasts the axis that it sums over.
+        if (
+            fits
+            and stack == left[max(len(left) - len(right), 0) : -2]
+            and a.dims[-1] == b.dims[-1 if is_turned else -2]
+        ):
+            return op.MatMul(a, op.constant(views.transposed(b.const)) if b.const and is_turned else b)
+    return None
+
+
+@simplification("MatMul", since=12)
+def one_hot_into_gather(op: RuleBuilder, node: Node) -> Value | None:
+    """A one-hot row times a table is a row of the table. An index outside it gives a row of zeros."""
+    hot, table = node.inputs
+    if hot.op != "Cast" or table.const is None or table.rank != 2 or views.is_large(table.const):
+        return None
+    for column, classes in either_way(hot.operands[0], "Equal"):
+        if classes.const and column.dims[-1:] == (1,) and classes.rank <= column.rank and is_reshape(column):
+            count, indices = table.const.shape[0], column.operands[0]
+            counts = classes.dims[-1:] == (count,) and np.array_equal(classes.numpy().ravel(), np.arange(count))
+            is_index = indices.dtype in (DType.INT32, DType.INT64) and indices.dims == column.dims[:-1]
+            if counts and is_index and np.isfinite(rows := table.numpy()).all() and not zero_sign_matters(node.output):
+                return op.Gather(np.pad(rows, ((0, 1), (0, 0))), op.Clip(indices, -1, count))
+    return None

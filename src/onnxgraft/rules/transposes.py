@@ -1,7 +1,7 @@
 """Changes in the order of axes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ops.elementwise import BROADCASTING, UNARY
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import fixed, pad_widths, permutation
+from onnxgraft.ops.reductions import REDUCTIONS, reduced_axes
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rewrite.cost import freed_by
@@ -17,6 +18,7 @@ from onnxgraft.rules.slices import sliced
 
 # Operators that can work in any order of axes.
 _ANY_LAYOUT = UNARY | BROADCASTING | {"Clip", "PRelu", "Concat", "Pad", "Slice"}
+_SOFTMAXES = ("Softmax", "LogSoftmax")
 _LARGEST_REGION = 24
 
 
@@ -57,9 +59,44 @@ def transpose_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
 @simplification("Transpose")
 def transpose_through_elementwise(op: RuleBuilder, node: Node) -> Value | None:
     """A Transpose moves up through elementwise operators, where it meets others and leaves fewer."""
-    if node.inputs[0].op not in _ANY_LAYOUT:
+    return _moved_up(op, node, _is_elementwise) if node.inputs[0].op in _ANY_LAYOUT else None
+
+
+@simplification("Transpose", exact=False)
+def transpose_through_reductions(op: RuleBuilder, node: Node) -> Value | None:
+    """It also moves through Softmax and reductions, which then take other axes."""
+    return _moved_up(op, node, _takes_any_axes) if _takes_any_axes(node.inputs[0]) else None
+
+
+@simplification(*REDUCTIONS, exact=False)
+def reduce_before_transpose(op: RuleBuilder, node: Node) -> Value | None:
+    """Axes need not be moved to be reduced."""
+    turned = node.inputs[0]
+    if turned.op != "Transpose" or node["keepdims"] or not (axes := reduced_axes(node)):
         return None
-    region, perm = _region_above(node), permutation(node)
+    perm = permutation(turned.node)
+    left = [source for axis, source in enumerate(perm) if axis not in axes]
+    return (
+        op.node(node.op, turned.operands[0], axes=sorted(perm[axis] for axis in axes), keepdims=0).output
+        if left == sorted(left)
+        else None
+    )
+
+
+def _is_elementwise(value: Value) -> bool:
+    return value.op in _ANY_LAYOUT
+
+
+def _takes_any_axes(value: Value) -> bool:
+    if value.op in REDUCTIONS:
+        # A reduction over the last axes may be part of a normalisation, which ONNX Runtime fuses only there.
+        axes = sorted(reduced_axes(value.node))
+        return bool(value.node["keepdims"]) and axes != list(range(value.rank - len(axes), value.rank))
+    return value.op in _ANY_LAYOUT or (value.op in _SOFTMAXES and value.node.version >= 13)
+
+
+def _moved_up(op: RuleBuilder, node: Node, passes: Callable[[Value], bool]) -> Value | None:
+    region, perm = _region_above(node, passes), permutation(node)
     if not any(value.op == "Transpose" for inner in region for value in inner.inputs):
         return None
     moved: dict[Value, Value] = {}
@@ -99,7 +136,7 @@ def _leads_to_transpose(value: Value) -> bool:
 
 def _data(node: Node) -> tuple[Value, ...]:
     """The inputs that have the layout."""
-    return node.inputs[:1] if node.op in ("Pad", "Slice") else node.inputs
+    return node.inputs[:1] if node.op in ("Pad", "Slice", *REDUCTIONS) else node.inputs
 
 
 def _in_layout(op: RuleBuilder, node: Node, inputs: Sequence[Value], perm: Sequence[int]) -> Value:
@@ -111,17 +148,19 @@ def _in_layout(op: RuleBuilder, node: Node, inputs: Sequence[Value], perm: Seque
         return op.Pad(inputs[0], pads=pads, mode=node["mode"], constant_value=fill)
     if node.op == "Slice":
         return sliced(op, inputs[0], {perm.index(axis): window for axis, window in windows(node).items()})
-    axis = {"axis": perm.index(axis_in(node["axis"], len(perm)))} if node.op == "Concat" else {}
+    if node.op in REDUCTIONS:
+        return op.node(node.op, inputs[0], axes=sorted(map(perm.index, reduced_axes(node)))).output
+    axis = {"axis": perm.index(axis_in(node["axis"], len(perm)))} if node.op in ("Concat", *_SOFTMAXES) else {}
     return op.like(node, *inputs, **axis).output
 
 
-def _region_above(transpose: Node) -> list[Node]:
-    """The elementwise nodes of full rank that only this Transpose needs, in order."""
+def _region_above(transpose: Node, passes: Callable[[Value], bool]) -> list[Node]:
+    """The nodes of full rank that it can pass and that only this Transpose needs, in order."""
     inside = {transpose: None}
     pending = list(transpose.inputs)
     while pending and len(inside) < _LARGEST_REGION:
         value = pending.pop()
-        if value.op not in _ANY_LAYOUT or value.node in inside or value.graph is not transpose.graph:
+        if not passes(value) or value.node in inside or value.graph is not transpose.graph:
             continue
         if value.rank == transpose.output.rank and not value.is_output and all(r in inside for r in value.readers):
             inside[value.node] = None

@@ -46,6 +46,27 @@ def branches(d):
     _carry_errors(results, other)
 
 
+@pattern(2)
+def facts_in_branches(d):
+    """One branch proves a size, which on the feeds that take the other is false."""
+    need(d.depth < 2 and d.opset >= 11)
+    x = d.fresh("float32", ["N", "T"])
+    width = d.Gather(d.Shape(x), [1])
+    proven = x.shape[1]
+    condition = d.Equal(width, [proven]) if d.chance(0.5) else d.Less(d.Abs(d.Sub(width, [proven])), [1])
+    then, other = d.inner(), d.inner()
+    then.feeds = {feed for feed in d.feeds if x.arrays[feed].shape[1] == proven}
+    product = then.MatMul(x, then.weights([proven, 2]))
+    results = [(product, then.Shape(x)), (other.Neg(x), other.Shape(x))]
+    graphs_by_name = {
+        name: body.graph([], [value.info() for value in values])
+        for name, body, values in zip(("then_branch", "else_branch"), (then, other), results, strict=True)
+    }
+    chosen = d.node("If", condition, outputs=2, **graphs_by_name)
+    _carry_errors(chosen[:1], then)
+    d.Add(chosen[1], d.Shape(x))
+
+
 def _formal(d, arrays, like=None):
     """An input of a body. Later turns change it, so it is not exact."""
     inexact = like and like.dtype.kind == "f"

@@ -29,6 +29,12 @@ def is_dequantized(value: Value) -> bool:
     return value.op.endswith("DequantizeLinear")
 
 
+def must_stay_in_its_graph(weights: Value) -> bool:
+    """The runtime fails to load a subgraph whose quantised weights it would fuse, if they lie in a graph around it."""
+    is_inner = weights.graph is not None and weights.graph.owner is not None
+    return is_inner and any(reader.op == "DequantizeLinear" and reader.inputs[0].const for reader in weights.readers)
+
+
 def may_be_layer_normalization(space: Shape) -> bool:
     """A normalisation over fixed sizes is fused together with its scale and bias."""
     return all(isinstance(size, int) for size in space)

@@ -1,0 +1,245 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft import GraftError, GraftWarning, quantize
+from onnxgraft.precision import rounding
+from onnxgraft.precision.judging import Judge
+from tests.precision.models import (
+    WIDTH,
+    error_of,
+    feeds,
+    perceptron,
+    residual_network,
+    tied_language_model,
+    with_weights,
+)
+from tests.support.oracle import noise, operators, run
+
+ROWS = f"(float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y)"
+IDS, IMAGES = ("ids", (1, 64), np.int64), ("x", (1, 32, 16, 16))
+
+
+@pytest.fixture(autouse=True)
+def untimed(monkeypatch):
+    """No test hangs on the clock."""
+    monkeypatch.setattr(Judge, "latencies", lambda *_: (2.0, 1.0))
+
+
+def checked(model, **options):
+    result = quantize(model, **options)
+    onnx.checker.check_model(result, full_check=True)
+    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
+    assert {entry.domain for entry in result.opset_import} == {""}
+    return result
+
+
+def share(result, model):
+    return result.ByteSize() / model.ByteSize()
+
+
+def test_without_a_feed_nothing_is_run(monkeypatch):
+    model = perceptron(9)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "onnxruntime", None)
+        result = checked(model)
+    assert (operators(result).count("MatMulInteger"), result.opset_import[0].version) == (2, 11)
+    assert share(result, model) < 0.27
+    assert error_of(result, model, feeds()) < 0.02
+    assert np.isfinite(run(result, {"x": np.zeros((1, 2, WIDTH), np.float32)})[0]).all()
+    assert run(result, {"x": np.zeros((1, 0, WIDTH), np.float32)})[0].shape == (1, 0, WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("to", "budget", "size"), [("int8", 0.05, 0.29), ("int8", 0.012, 0.52), ("int4", 0.2, 0.18), ("int4", 0.1, 0.22)]
+)
+def test_the_budget_holds_on_other_samples(to, budget, size):
+    result = checked(model := perceptron(), to=to, feed=iter(feeds()), max_error=budget)
+    assert budget / 100 < error_of(result, model, feeds(seed="unseen")) <= budget
+    assert share(result, model) < size
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("to", ["int8", "int4"])
+def test_other_floats(dtype, to):
+    result = checked(model := perceptron(dtype=dtype), to=to, feed=feeds(dtype=dtype))
+    assert error_of(result, model, feeds(dtype=dtype)) < (0.03 if to == "int8" else 0.2)
+    assert share(result, model) < 0.55
+
+
+def test_outliers_are_equalised_and_a_tied_weight_is_stored_once():
+    model, unseen = tied_language_model(), feeds(*IDS, seed="unseen")
+    result = checked(model, feed=feeds(*IDS))
+    assert error_of(result, model, unseen) < min(0.02, error_of(quantize(model), model, unseen) / 3)
+    assert (operators(result).count("MatMulInteger"), operators(result).count("DynamicQuantizeLinear")) == (3, 2)
+    assert sum(np.prod(tensor.dims) == 512 * WIDTH for tensor in result.graph.initializer) == 1
+    assert error_of(small := checked(model, to="int4", feed=feeds(*IDS)), model, unseen) < 0.2
+    assert small.ByteSize() < result.ByteSize()
+
+
+def test_the_harmful_layer_alone_stays_wide():
+    """The first result is far larger than what the subtraction leaves of it."""
+    text = f"{ROWS} {{ a = MatMul(x, w0)  d = Sub(a, x)  m = MatMul(d, w1)  y = MatMul(m, w2) }}"
+    nearly_one = np.eye(WIDTH, dtype=np.float32) + noise("w", (WIDTH, WIDTH), np.float32) / 2000
+    model = with_weights(text, w0=nearly_one, w1=(WIDTH, WIDTH), w2=(WIDTH, WIDTH))
+    result = checked(model, feed=feeds())
+    assert (operators(result).count("MatMulInteger"), error_of(result, model, feeds(seed="unseen")) < 0.05) == (2, True)
+
+
+def test_convolutions_stay_integers_from_one_to_the_next():
+    result = checked(model := residual_network(), feed=feeds(*IMAGES))
+    assert (operators(result).count("QuantizeLinear"), "Relu" in operators(result)) == (5, False)
+    assert result.opset_import[0].version == 13
+    assert error_of(result, model, feeds(*IMAGES, seed="unseen")) < 0.05
+    with pytest.warns(GraftWarning, match="nothing to gain"):
+        assert sorted(operators(quantize(result))) == sorted(operators(result))
+
+
+def test_a_result_that_is_slower_gives_up_its_integers(monkeypatch):
+    monkeypatch.setattr(
+        Judge, "latencies", lambda _, model: (1, 1 + any("uantize" in node.op for node in model.walk()))
+    )
+    result = checked(model := residual_network(), feed=feeds(*IMAGES))
+    assert ("QuantizeLinear" in operators(result), share(result, model) < 0.3) == (False, True)
+
+
+@pytest.mark.parametrize("to", ["int8", "int4"])
+@pytest.mark.parametrize("feed", [None, feeds(shape=(2, 8, 32))], ids=["no feed", "feed"])
+@pytest.mark.parametrize(
+    ("body", "weights"),
+    [
+        ("y = ConvTranspose(x, w)", {"w": (8, 16, 32)}),
+        ("y = Conv<group=8>(x, w)", {"w": (64, 1, 32)}),
+        ("y = LSTM<hidden_size=32>(x, w, r)", {"w": (1, 128, 32), "r": (1, 128, 32)}),
+        ("y = GRU<hidden_size=32>(x, w, r)", {"w": (1, 96, 32), "r": (1, 96, 32)}),
+        ("y = Add(x, w)", {"w": (16, 1, 8, 32)}),
+        ("f = Flatten(x)  y = Gemm<transB=1>(f, w, b)", {"w": (256, 256), "b": (256,)}),
+        ("f = Flatten(x)  y = Gemm<alpha=2.0>(f, w)", {"w": (256, 64)}),
+        ("f = Flatten(x)  h = MatMul(f, w)  t = Transpose(w)  y = MatMul(h, t)", {"w": (256, 128)}),
+    ],
+)
+def test_every_kind_of_weight_is_stored_small(body, weights, feed, to):
+    model = with_weights(f"(float[N,8,32] x) => (float[] y) {{ {body} }}", **weights)
+    result = quantize(model, to=to, feed=feed, max_error=feed and 0.5)
+    assert share(result, model) < 0.4
+    assert error_of(result, model, feeds(shape=(2, 8, 32))) < (0.04 if to == "int8" else 0.3)
+
+
+def branching():
+    then = f"t () => (float[N,T,{WIDTH}] p) {{ m = local.Layer(x, w0)  p = MatMul(m, w1) }}"
+    body = f"""b (int64 i, bool go, float[N,T,{WIDTH}] s) => (bool on, float[N,T,{WIDTH}] n) {{
+        on = Identity(go)  n = MatMul(s, w1) }}"""
+    other = f"e () => (float[N,T,{WIDTH}] q) {{ q = Loop<body={body}>(two, , x) }}"
+    text = f"""<ir_version: 10, opset_import: ["": 17, "local": 1]>
+        g (float[N,T,{WIDTH}] x, bool c) => (float[N,T,{WIDTH}] y) {{
+            y = If<then_branch={then}, else_branch={other}>(c) }}
+        <domain: "local", opset_import: ["": 17]> Layer (a, w) => (r) {{ m = MatMul(a, w)  r = Tanh(m) }}"""
+    samples = [feed | {"c": np.array(index % 4 < 2)} for index, feed in enumerate(feeds(count=8))]
+    return with_weights(text, w0=(WIDTH, WIDTH), w1=(WIDTH, WIDTH), two=np.int64(2)), samples
+
+
+@pytest.mark.parametrize(("to", "error", "size"), [("int8", 0.05, 0.3), ("int4", 0.2, 0.25), ("float16", 0.01, 0.52)])
+def test_subgraphs_and_functions(to, error, size):
+    model, samples = branching()
+    for result in (checked(model, to=to), checked(model, to=to, feed=samples)):
+        assert (error_of(result, model, samples) < error, share(result, model) < size) == (True, True)
+
+
+def test_a_branch_that_never_ran_is_pointed_out():
+    model, samples = branching()
+    with pytest.warns(GraftWarning, match="1 of 3 products and convolutions never ran"):
+        assert error_of(quantize(model, feed=samples[:2]), model, samples) < 0.05
+
+
+def test_integer_outputs_are_judged_by_the_share_that_changes():
+    text = f"(float[N,T,{WIDTH}] x) => (int64[N,T,1] y) {{ m = MatMul(x, w)  y = ArgMax<axis=2>(m) }}"
+    model = with_weights(text, w=(WIDTH, WIDTH))
+    rough, exact = (checked(model, feed=feeds(), max_error=budget) for budget in (0.2, 0.004))
+    assert ("MatMulInteger" in operators(rough), "MatMulInteger" in operators(exact)) == (True, False)
+
+
+@pytest.mark.parametrize(("keep", "left"), [(["first"], 1), ("sec*", 1), (["w1"], 1), (["Relu"], 2)])
+def test_keep(keep, left):
+    assert operators(checked(perceptron(), keep=keep)).count("MatMulInteger") == left
+
+
+def test_reduce_range():
+    codes = [
+        t for t in checked(perceptron(), reduce_range=True).graph.initializer if t.data_type == onnx.TensorProto.INT8
+    ]
+    assert [np.abs(onnx.numpy_helper.to_array(tensor)).max() for tensor in codes] == [63, 63]
+
+
+def test_masks_stay_as_they_are():
+    mask = np.triu(np.full((64, 64), -3e38, np.float32), 1)
+    model = with_weights("(float[64,64] x) => (float[64,64] y) { m = Add(x, mask)  y = Softmax(m) }", mask=mask)
+    with pytest.warns(GraftWarning, match="nothing to gain"):
+        assert quantize(model).graph.initializer == model.graph.initializer
+
+
+def test_what_is_said_plainly():
+    with pytest.warns(GraftWarning, match="nothing to gain within an error of 1e-06"):
+        assert operators(quantize(perceptron(), feed=feeds(), max_error=1e-6)) == operators(perceptron())
+    with pytest.warns(GraftWarning, match="with one sample"):
+        quantize(perceptron(), feed=feeds()[0])
+    quantize(perceptron(), feed=feeds(shape=(2, 64, WIDTH))[0])
+    text = "(float[N,T,256] x) => (float[N,T,256] y) { m = MatMul(x, w)  a = Mul(m, k)  b = Mul(a, k)  y = Sin(b) }"
+    with pytest.warns(GraftWarning, match="magnifies rounding"), pytest.warns(GraftWarning, match="nothing to gain"):
+        quantize(with_weights(text, w=(256, 256), k=np.float32(900.1)), feed=feeds())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"to": "int3"}, "choose int8, int4, float16"),
+        ({"max_error": 0.1}, "needs --feed"),
+        ({"feed": feeds(), "max_error": -1}, "is a share"),
+        ({"feed": []}, "`feed` is empty"),
+        ({"feed": [*feeds(), {"x": np.full((1, 1, WIDTH), np.nan)}]}, "feed 5: the input 'x' holds NaN"),
+        ({"feed": feeds(shape=(1, 3))}, "feed 1: the input 'x' is float"),
+        ({"keep": ["frist"]}, "did you mean 'first'"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(GraftError, match=message):
+        quantize(perceptron(), **options)
+
+
+def test_a_random_model_is_refused():
+    text = "(float[N,T,256] x) => (float[N,T,256] y) { r = RandomNormalLike(x)  y = MatMul(r, w) }"
+    with pytest.raises(GraftError, match="the model is random"):
+        quantize(with_weights(text, w=(256, 256)), feed=feeds())
+
+
+def test_feedback_lowers_the_error_on_correlated_inputs():
+    matrix, rows = (
+        noise("w", (64, 128), np.float32),
+        noise("x", (512, 8), np.float32) @ noise("m", (8, 128), np.float32),
+    )
+    plain, fed = rounding.rounded_by_block(matrix), rounding.rounded_with_feedback(matrix, rounding.feedback_for(rows))
+    errors = [np.linalg.norm(rows @ (matrix - codes.decoded()).T) for codes in (plain, fed)]
+    assert errors[1] < errors[0] / 2
+
+
+def test_the_command(cli):
+    onnx.save(perceptron(), "m.onnx")
+    Path("samples").mkdir()
+    assert "the folder has no .npz" in cli("quantize", "m.onnx", "-o", "o.onnx", "--feed", "samples").err
+    assert not Path("o.onnx").exists()
+    assert "The error is unmeasured" in cli("quantize", "m.onnx", "-o", "o.onnx").out
+    for index, feed in enumerate(feeds()):
+        np.savez(f"samples/{index}.npz", **feed)
+    out = cli("quantize", "m.onnx", "-o", "o.onnx", "--feed", "samples", "--to", "INT4").out
+    assert all(
+        words in out for words in ("Size", "Latency", "Error", "Same best class", "Opset", "int4 weights", "second")
+    )
+    report = json.loads(cli("quantize", "m.onnx", "-o", "o.onnx", "--feed", "samples", "--json").out)
+    assert (report["forms"], report["after"]["bytes"]) == (
+        {"int8, dynamic by tensor": 2},
+        Path("o.onnx").stat().st_size,
+    )
+    assert report["error"] == pytest.approx(error_of(onnx.load("o.onnx"), perceptron(), feeds()[1:3]), rel=0.01)
