@@ -41,7 +41,7 @@ def test_only_equal_ones_are_shared():
         'Normalizer<norm="L1">(x)',
         "Imputer<imputed_value_floats=[1.0]>(x)",
         "LinearRegressor<coefficients=[1.0,2.0,3.0,4.0], targets=2>(x)",
-        'SVMRegressor<coefficients=[1.0,2.0], rho=[0.5], kernel_type="LINEAR">(x)',
+        "SVMRegressor<coefficients=[1.0,2.0], rho=[0.5], kernel_params=[0.0,0.0,0.0], n_supports=0>(x)",
         "FeatureVectorizer<inputdimensions=[2,2]>(x, x)",
     ],
 )

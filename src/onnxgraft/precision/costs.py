@@ -15,7 +15,7 @@ from onnxgraft.precision.rounding import BLOCK
 # Times are in multiply-adds of floats, as measured in ONNX Runtime on a CPU with VNNI.
 _INTEGER_MULTIPLY_ADD, _PASS_OVER_ELEMENT, _EXTRA_NODES = 0.28, 6, 100_000
 # How often each form goes over the input and the result besides.
-_PASSES = {Form.CALIBRATED: (1, 1), Form.BY_TENSOR: (2, 1), Form.BY_ROW: (5, 2)}
+_PASSES = {Form.CALIBRATED: (1, 1), Form.BY_TENSOR: (2, 1), Form.SPLIT: (3, 1), Form.BY_ROW: (5, 2)}
 _USUAL_ROWS = 64
 _BITS = {Form.INT4_WEIGHTS: 4 + 16 / BLOCK, Form.HALF_WEIGHTS: 16}
 
@@ -51,6 +51,8 @@ def _suits(fit: Fit, form: Form, observed: Observations) -> bool:
         return bool(uses) and finite and layer.tensor.dtype == DType.FLOAT
     if form is Form.BY_TENSOR:  # with outliers that nobody has seen, one scale is too rough
         return fit.channels is not None and any(use.is_product for use in layer.uses)
+    if form is Form.SPLIT:
+        return fit.splitting is not None
     if form is Form.BY_ROW:
         return any(use.role is Role.PRODUCT or (use.is_product and fit.channels) for use in layer.uses)
     return form is not Form.INT4_WEIGHTS or layer.shape[1] % BLOCK == 0
@@ -75,6 +77,8 @@ def _time(fit: Fit, use: Use, form: Form, observed: Observations) -> float:
     elif use.role is Role.CONV:  # whose channels are moved last and back
         over_input, over_result = over_input + 2, over_result + 2
     passes = _PASS_OVER_ELEMENT * (over_input * inputs + over_result * outputs)
+    if (apart := fit.equalizer_for(form).apart) is not None:
+        passes += outputs * (len(apart) + _PASS_OVER_ELEMENT)
     return rows * (_INTEGER_MULTIPLY_ADD * outputs * columns + passes) + _EXTRA_NODES
 
 

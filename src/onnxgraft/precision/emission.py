@@ -117,7 +117,7 @@ class Emitter:
             y = op.MatMul(x, stored.blocks(op))
         else:
             if (x, op.graph, form) not in self._levels:
-                rounding = products.levels_by_tensor if form is Form.BY_TENSOR else products.levels_by_row
+                rounding = products.levels_by_row if form is Form.BY_ROW else products.levels_by_tensor
                 self._levels[x, op.graph, form] = rounding(op, x)
             y = products.integer_product(op, self._levels[x, op.graph, form], stored.columns, stored.scales)
         y = _biased(op, y, bias or node.input(2), stored.encoded, dtype)
@@ -154,13 +154,17 @@ class Emitter:
     def _absorb_equalizers(self, uses: list[tuple[Fit, Form, Use]]) -> None:
         """Where nothing else reads what a normalisation gives, its scale and bias do the equalising."""
         readers: dict[tuple[Value, int], set[Node]] = {}
-        for fit, _, use in uses:
+        for fit, form, use in uses:
             if use.role is Role.PRODUCT and fit.layer.tensor.dtype == DType.FLOAT:
-                readers.setdefault((use.x, id(fit.equalizer)), set()).add(use.node)
-        for fit, _, use in uses:
-            nodes = readers.pop((use.x, id(fit.equalizer)), None)
-            if nodes and use.x.is_read_only_by(nodes) and _absorb(x := self.twin.values[use.x], fit):
-                self._prepared[use.x, Role.PRODUCT, id(fit.equalizer)] = x
+                readers.setdefault((use.x, id(fit.equalizer_for(form))), set()).add(use.node)
+        for fit, form, use in uses:
+            nodes = readers.pop((use.x, id(fit.equalizer_for(form))), None)
+            if (
+                nodes
+                and use.x.is_read_only_by(nodes)
+                and _absorb(x := self.twin.values[use.x], fit.equalizer_for(form), fit.layer.shape[1])
+            ):
+                self._prepared[use.x, Role.PRODUCT, id(fit.equalizer_for(form))] = x
 
 
 def _takes_equalized(use: Use, form: Form) -> bool:
@@ -183,9 +187,9 @@ def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: 
     return op.Add(y, bias) if bias and not is_constant else y
 
 
-def _absorb(x: Value, fit: Fit) -> bool:
+def _absorb(x: Value, equalizer: Equalizer, width: int) -> bool:
     """Changes the constants with which `x` is computed, so that it comes out equalised."""
-    (shift, scale, apart), width = fit.equalizer, fit.layer.shape[1]
+    shift, scale, apart = equalizer
 
     def place(node: Node) -> int | None:
         return next((i for i, value in enumerate(node.inputs) if value.const and value.const.shape == (width,)), None)

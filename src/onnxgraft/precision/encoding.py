@@ -49,7 +49,7 @@ class Encoder:
     def encoded(self, fit: Fit, form: Form) -> Encoded:
         bits = 4 if form is Form.INT4_WEIGHTS else self._integer_bits if form in ON_INTEGERS else 8
         equalizer = fit.equalizer_for(form)
-        key = fit, bits, *(step is None for step in equalizer)
+        key = fit, bits, *map(id, equalizer)
         if key not in self._known:
             self._known[key] = self._encode(fit, bits, equalizer)
         return self._known[key]

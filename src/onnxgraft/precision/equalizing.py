@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Array, Node, Value
-from onnxgraft.precision.forms import Form
+from onnxgraft.precision.forms import ON_INTEGERS, Form
 from onnxgraft.precision.layers import Layer, Role
 from onnxgraft.precision.observing import Channels
 from onnxgraft.precision.rounding import BLOCK
@@ -21,7 +21,7 @@ _EXPONENTS = (0.3, 0.5, 0.7)
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
 _MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
 # The noise of each form, relative to that of 8-bit weights, where the inputs are not known.
-_USUAL_NOISE = {Form.CALIBRATED: 4, Form.BY_TENSOR: 4, Form.BY_ROW: 3, Form.INT4_WEIGHTS: 150, Form.INT8_WEIGHTS: 1}
+_USUAL_NOISE = {**dict.fromkeys(ON_INTEGERS, 4), Form.BY_ROW: 3, Form.INT4_WEIGHTS: 150, Form.INT8_WEIGHTS: 1}
 _HALF_NOISE = 1 / 1000
 
 
@@ -45,6 +45,8 @@ class Fit:
 
     def __init__(self, layer: Layer, channels: Channels | None) -> None:
         self.layer, self.channels, self.equalizer = layer, channels, Equalizer()
+        # One that sets channels apart, if that is worth it.
+        self.splitting: Equalizer | None = None
         self._sample = np.zeros((0, 0), np.float32)
         if channels:
             step = -(-layer.shape[0] // _SAMPLED_ROWS)
@@ -53,7 +55,7 @@ class Fit:
     def equalizer_for(self, form: Form) -> Equalizer:
         if form is Form.CALIBRATED:
             return Equalizer()
-        return self.equalizer._replace(apart=None) if form is Form.INT8_WEIGHTS else self.equalizer
+        return (form in (Form.SPLIT, Form.BY_ROW, Form.INT4_WEIGHTS) and self.splitting) or self.equalizer
 
     def by_column(self, by_channel: Array) -> Array:
         """A convolution's matrix has a column for each place in its window."""
@@ -109,7 +111,7 @@ def fit_layers(layers: Sequence[Layer], observed: Mapping[Node, Channels], form:
                 members, aim, may_shift=as_products, may_split=only_products and aim is not Form.INT8_WEIGHTS
             )
             for fit in members:
-                fit.equalizer = chosen
+                fit.equalizer, fit.splitting = chosen
         fits.update(zip(group, members, strict=True))
     return {layer: fits[layer] for layer in layers}
 
@@ -125,7 +127,8 @@ def _sharing_inputs(layers: Iterable[Layer]) -> Iterator[list[Layer]]:
     return iter({id(group): group for group in groups.values()}.values())
 
 
-def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) -> Equalizer:
+def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) -> tuple[Equalizer, Equalizer | None]:
+    """The best that sets no channels apart, and one that does if it is better."""
     plain = [fit.noise(form, Equalizer()) or 1 for fit in fits]
 
     def cost(equalizer: Equalizer) -> float:
@@ -133,7 +136,8 @@ def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) 
         steps = sum(step is not None for step in equalizer[:2])
         return noise / _WORTH_A_STEP**steps / (1 if equalizer.apart is None else _WORTH_A_PRODUCT)
 
-    return min(_candidates(fits, may_shift, may_split), key=cost)
+    ranked = sorted(_candidates(fits, may_shift, may_split), key=cost)
+    return next(one for one in ranked if one.apart is None), None if ranked[0].apart is None else ranked[0]
 
 
 def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterator[Equalizer]:

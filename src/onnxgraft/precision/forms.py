@@ -10,6 +10,8 @@ class Form(enum.Enum):
     CALIBRATED = "int8, calibrated"
     # Integer products, whose input gets its scale on each run.
     BY_TENSOR = "int8, dynamic by tensor"
+    # As by tensor, but a few channels of the input get a float product.
+    SPLIT = "int8, outliers in float"
     BY_ROW = "int8, dynamic by row"
     # Stored small, and computed in float.
     INT4_WEIGHTS = "int4 weights"
@@ -19,5 +21,5 @@ class Form(enum.Enum):
     AS_IT_WAS = "as it was"
 
 
-DYNAMIC = (Form.BY_TENSOR, Form.BY_ROW)
+DYNAMIC = (Form.BY_TENSOR, Form.SPLIT, Form.BY_ROW)
 ON_INTEGERS = (Form.CALIBRATED, *DYNAMIC)

@@ -59,8 +59,8 @@ class Judge:
             if feed in (self.unseen or self.fitting):
                 unseen.include(errors)
         squares, (error, output) = np.minimum(list(alone.values()), _HOPELESS) ** 2, unseen.worst()
-        # An integer output changes in few feeds, and then by much. That says nothing of the next ones.
-        margin = squares.std() / math.sqrt(len(squares))
+        # The margin is the standard error, and more where the feeds are too few to show their spread.
+        margin = squares.std() / math.sqrt(len(squares)) + squares.mean() * 4 / len(squares) ** 2
         bound = error if output in unseen.exact else math.sqrt(max(min(error, _HOPELESS) ** 2, squares.mean()) + margin)
         return Measure(error, output, unseen.same_best, bound, sorted(alone, key=alone.__getitem__, reverse=True))
 
