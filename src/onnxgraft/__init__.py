@@ -10,6 +10,7 @@ from onnxgraft.ops import Builder
 from onnxgraft.rewrite import rule
 
 if TYPE_CHECKING:
+    from onnxgraft.jobs.adapt import adapt
     from onnxgraft.jobs.compare import compare
     from onnxgraft.jobs.compress import compress
     from onnxgraft.jobs.expand import expand
@@ -35,6 +36,7 @@ __all__ = [
     "Node",
     "Tensor",
     "Value",
+    "adapt",
     "compare",
     "compress",
     "expand",

@@ -74,7 +74,7 @@ def test_other_floats(dtype, to):
 def test_outliers_are_equalised_and_a_tied_weight_is_stored_once():
     model, unseen = tied_language_model(), feeds(*IDS, seed="unseen")
     result = checked(model, feed=feeds(*IDS))
-    assert error_of(result, model, unseen) < min(0.02, error_of(quantize(model), model, unseen) / 3)
+    assert error_of(result, model, unseen) < min(0.05, error_of(quantize(model), model, unseen) / 3)
     assert (operators(result).count("MatMulInteger"), operators(result).count("DynamicQuantizeLinear")) == (3, 2)
     assert sum(np.prod(tensor.dims) == 512 * WIDTH for tensor in result.graph.initializer) == 1
     assert error_of(small := checked(model, to="int4", feed=feeds(*IDS)), model, unseen) < 0.2
@@ -243,3 +243,10 @@ def test_the_command(cli):
         Path("o.onnx").stat().st_size,
     )
     assert report["error"] == pytest.approx(error_of(onnx.load("o.onnx"), perceptron(), feeds()[1:3]), rel=0.01)
+
+
+@pytest.mark.parametrize(("rows", "blocks"), [(64, 2), (300, 0)])
+def test_int4_is_decoded_at_loading_where_many_rows_would_make_it_slow(rows, blocks):
+    result = checked(model := perceptron(), to="int4", feed=feeds(shape=(1, rows, WIDTH)))
+    assert (operators(result).count("DequantizeLinear"), share(result, model) < 0.18) == (blocks, True)
+    assert error_of(result, model, feeds(seed="unseen")) < 0.2

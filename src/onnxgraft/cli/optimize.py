@@ -14,6 +14,7 @@ from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
 
 _MOST_ROWS = 15
+_WORTH_STRIPPING, _LEAST_STRIPPED = 0.02, 1000
 
 
 def _list_rules(asked: bool) -> None:
@@ -49,6 +50,11 @@ def command(
     skip: Annotated[list[str] | None, _names("--skip", "Do not apply these rules; 'fold-*' is a pattern.")] = None,
     only: Annotated[list[str] | None, _names("--only", "Apply only these rules.")] = None,
     enable: Annotated[list[str] | None, _names("--enable", "Also apply these rules, which are off by default.")] = None,
+    avoid: Annotated[
+        list[str] | None, typer.Option(metavar="OP,...", help="Spell these operators out, or all of com.microsoft.")
+    ] = None,
+    strip: Annotated[bool, typer.Option("--strip", help="Remove doc strings and the metadata of nodes.")] = False,
+    write_shapes: Annotated[bool, typer.Option("--write-shapes", help="Write the inferred shapes too.")] = False,
     list_rules: Annotated[
         bool, typer.Option("--list-rules", callback=_list_rules, is_eager=True, help="Name the rules, and stop.")
     ] = False,
@@ -81,6 +87,9 @@ def command(
         skip=options.words(skip),
         only=None if only is None else options.words(only),
         enable=options.words(enable),
+        avoid=options.words(avoid),
+        strip=strip,
+        write_shapes=write_shapes,
     )
     checked, unused = check or (feeds, atol, rtol) != (None,) * 3, [source]
     with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
@@ -103,6 +112,11 @@ def command(
         ]
         console.table([("", "before", "after"), *_changed(before, after), *totals], "<>>")
         console.result(f"Wrote {console.plain(target)}" + ("; its outputs match the original's." if checked else "."))
+        notes = sum(len(text) for node in result.walk() for text in node.notes)
+        if notes > max(bytes_after * _WORTH_STRIPPING, _LEAST_STRIPPED):
+            console.result(
+                f"Its nodes carry {console.in_bytes(notes)} of notes, such as stack traces; --strip removes them."
+            )
 
 
 def _changed(before: Counter[str], after: Counter[str]) -> list[tuple[str, int, int]]:

@@ -37,10 +37,14 @@ def bytes_on_disk(path: Path, model: Model) -> int:
     return sum(file.stat().st_size for file in {file.resolve() for file in (path, *model.weight_files)})
 
 
-def print_written(model: Model, path: Path, size: int) -> None:
-    """The interface of a new model, and where it is."""
+def print_interface(model: Model) -> None:
     sides = (("input", model.graph.inputs), ("output", model.graph.outputs))
     console.table([(side, value.name, value.known) for side, values in sides for value in values], "<<<")
+
+
+def print_written(model: Model, path: Path, size: int) -> None:
+    """The interface of a new model, and where it is."""
+    print_interface(model)
     nodes = running_counts(model).total()
     console.result(f"Wrote {console.plain(path)}: {nodes:,} node{'s' * (nodes != 1)}, {console.in_bytes(size)}.")
 

@@ -26,6 +26,9 @@ def optimize(
     skip: Iterable[str] = (),
     only: Iterable[str] | None = None,
     enable: Iterable[str] = (),
+    avoid: Iterable[str] = (),
+    strip: bool = False,
+    write_shapes: bool = False,
     check: bool = False,
     feed: AnyFeed | None = None,
     atol: float | None = None,
@@ -45,6 +48,9 @@ def optimize(
         skip: Names of rules not to apply.
         only: Names of the only built-in rules to apply.
         enable: Names of rules that are off by default.
+        avoid: Operators to spell out in others, or "com.microsoft" for all of ONNX Runtime's own.
+        strip: Remove doc strings and the metadata of nodes.
+        write_shapes: Write what `infer_shapes` knows into the result.
         check: Compare the result with `model` in ONNX Runtime, and if they differ, name the rule to blame.
         feed: The inputs for `check`, in place of generated ones: arrays by name, or an iterable of such.
         atol: The absolute tolerance of `check`, as in `compare`.
@@ -54,7 +60,18 @@ def optimize(
     graph_opset, target = (opset, None) if isinstance(model, GraphProto) else (None, opset)
     shapes = {name: [-1 if size is None else size for size in sizes] for name, sizes in (input_shapes or {}).items()}
     choice = tuple(rules), listed(skip), None if only is None else listed(only), listed(enable)
-    options = Options(target, shapes, dims, trust_dim_names, freeze_defaults, keep_functions, *choice)
+    options = Options(
+        target,
+        shapes,
+        dims,
+        trust_dim_names,
+        freeze_defaults,
+        keep_functions,
+        *choice,
+        listed(avoid),
+        strip,
+        write_shapes,
+    )
     fresh = functools.partial(working_copy, model, graph_opset)
     result = optimized(fresh, options)
     if check or any(term is not None for term in (feed, atol, rtol)):

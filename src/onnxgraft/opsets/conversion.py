@@ -50,6 +50,18 @@ def convert(model: Model, target: int, domain: str = "") -> None:
     model.ir_version = oldest_ir_version(model)
 
 
+def spell_out(model: Model, nodes: Sequence[Node]) -> dict[Node, Exception]:
+    """Replaces nodes by ONNX's definitions of their operators. Returns those that have none, each with the reason."""
+    failures: dict[Node, Exception] = {}
+    narrowed: set[str] = set()
+    for root in model.roots():
+        if own := [node for node in nodes if node.graph and node.graph.root is root]:
+            failures |= _Conversion(model, root, "", root.opsets[""], narrowed).expand(own)
+    if narrowed:
+        schemas.check_types(model, narrowed, model.opsets[""])
+    return failures
+
+
 def _own_default_graphs(model: Model) -> list[Graph]:
     """Copies of a model share the graphs that are defaults of functions' attributes."""
     copies = []
@@ -103,6 +115,20 @@ class _Conversion:
             self._inference.run(root)
             self._convert(defects, version)
 
+    def expand(self, nodes: list[Node]) -> dict[Node, Exception]:
+        failures: dict[Node, Exception] = {}
+        with inferring(self._root, self._functions, needed) as self._inference:
+            self._inference.run(self._root)
+            for node in nodes:
+                assert node.signature
+                try:
+                    release([*node.inputs, *self._expand(node, node.signature)])
+                except (Unknown, Impossible) as error:
+                    if node.graph is None:  # it is what the definition uses that this opset lacks
+                        raise GraftError(f"{node} cannot be spelled out in opset {self._target}: {error}") from None
+                    failures[node] = error
+        return failures
+
     def _convert(self, defects: dict[Node, str], version: int) -> None:
         """`defects` has each node, and what is wrong with it in the old opset."""
         self._root.opsets[self._domain] = self._target
@@ -141,7 +167,7 @@ class _Conversion:
                     return _touched(inputs, op)
             new = usable(domain, node.op_type, change[1])
             if new is None:
-                return [*_touched(inputs, op), *self._expand(node, old, version)]
+                return [*_touched(inputs, op), *self._expand(node, old)]
             schemas.conform(node, old, new)
             old, version = new, change[1]
         if first is not old and schemas.narrows(first, old):
@@ -157,12 +183,12 @@ class _Conversion:
         name_new_nodes(node, op.added_nodes, dict(zip(node.outputs, results, strict=False)))
         take_place(node, results)
 
-    def _expand(self, node: Node, signature: Signature, version: int) -> list[Value]:
+    def _expand(self, node: Node, signature: Signature) -> list[Value]:
         """Puts ONNX's own definition in the place of an operator that the target lacks, and converts that."""
         assert node.graph
         graph = node.graph
         with node.read_as(signature):
-            function = schemas.definition(node, signature, version)
+            function = schemas.definition(node, signature)
         body = Graph(function.name, function.opsets)
         node.outputs = tuple(value for value in node.outputs if not value.omitted)
         _, results = instantiate(node, function, body)

@@ -35,10 +35,10 @@ def conform(node: Node, old: Signature, new: Signature) -> None:
     node.outputs = node.outputs[:most]
 
 
-def definition(node: Node, signature: Signature, version: int) -> Function:
+def definition(node: Node, signature: Signature) -> Function:
     """The function by which ONNX defines an operator, for this node and the outputs that it has."""
     schema = signature.schema
-    if known := [v for v in schema.context_dependent_function_opset_versions if v <= version]:  # type: ignore[attr-defined]
+    if known := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
         types = [(value.type or TypeProto()).SerializeToString() for value in node.inputs]
         require(all(v.type or v.omitted for v in node.inputs), "the types of its inputs are not known")
         try:
@@ -48,7 +48,7 @@ def definition(node: Node, signature: Signature, version: int) -> Function:
         except Exception as error:  # its C++ raises many kinds
             raise Unknown(str(error)) from None
     else:
-        known = [v for v in schema.function_opset_versions if v <= version]  # type: ignore[attr-defined]
+        known = schema.function_opset_versions  # type: ignore[attr-defined]
         data = schema.get_function_with_opset_version(min(known)) if known else b""  # type: ignore[attr-defined]
     require(data and not node.subgraphs, "that opset has no such operator")
     proto = FunctionProto.FromString(data)

@@ -1,8 +1,9 @@
 """Changes to a model's inputs that users ask for."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
-from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.ir import Tensor, Value
 from onnxgraft.ir.dim import LARGEST_SIZE, symbol
 from onnxgraft.ir.types import written
@@ -44,4 +45,9 @@ def _fix_shape(value: Value, sizes: Sequence[int]) -> None:
         or any((isinstance(a, int) and b not in (a, -1)) or not -1 <= b <= LARGEST_SIZE for a, b in pairs)
     ):
         raise GraftError(f"the input {value.name!r} has the shape {list(old)}, so it cannot be {list(sizes)}")
+    if pairs and isinstance(pairs[0][0], int) and pairs[0][1] == -1:
+        message = (
+            f"-1 leaves the first size of {value.name!r} as it is, at {old[0]}; to open it, use adapt --dynamic-batch"
+        )
+        warnings.warn(message, GraftWarning, stacklevel=1)
     value.shape = tuple(a if b == -1 else int(b) for a, b in pairs)

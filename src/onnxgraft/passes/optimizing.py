@@ -1,16 +1,21 @@
 """Optimising a model."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from onnxgraft.errors import GraftError
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.ir.names import settle_names
+from onnxgraft.ir.notes import strip_notes
 from onnxgraft.model import Model, paused_gc
+from onnxgraft.ops.declarations import completed
 from onnxgraft.ops.runtime_support.kernels import warn_of_runtime
 from onnxgraft.opsets import convert
+from onnxgraft.passes.avoiding import Avoidance
 from onnxgraft.passes.interface import fix_sizes, make_defaults_constant
 from onnxgraft.passes.selection import INLINE_FUNCTIONS, select
+from onnxgraft.passes.shapes import annotate
 from onnxgraft.rewrite import Rule
 from onnxgraft.rewrite.budget import rewrite_within_budget
 from onnxgraft.rewrite.dead import prune_model
@@ -32,6 +37,9 @@ class Options(NamedTuple):
     skip: Sequence[str] = ()
     only: Sequence[str] | None = None
     enable: Sequence[str] = ()
+    avoid: Sequence[str] = ()
+    strip: bool = False
+    write_shapes: bool = False
 
 
 _DEFAULTS = Options()
@@ -53,6 +61,10 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
 
     def prepare() -> Model:
         model = fresh()
+        if options.strip:
+            model.doc_string = ""
+            for graph in model.graphs():
+                strip_notes(graph)
         if options.freeze_defaults:
             make_defaults_constant(model)
         fix_sizes(model, options.input_shapes or {}, options.dims or {})
@@ -60,15 +72,35 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
             inline_functions(model)
         return model
 
-    if options.opset is None:
-        result = rewrite_within_budget(prepare, plan, record)
-    else:
-        result = rewrite_within_budget(_converted(prepare, options.opset, plan, inlining=inlining).copy, plan, record)
-        convert(result, options.opset)  # what is left may fit an older IR version
-        warn_of_runtime(result.walk(), options.opset)
+    avoidance = Avoidance(options.avoid, fresh()) if options.avoid else None
+    if avoidance:
+        plan = dataclasses.replace(plan, rules=(*avoidance.rules, *rules), avoids=avoidance.covers)
+    target = options.opset
+    result = _rewritten(prepare, target, plan, record, inlining=inlining)
+    while avoidance:
+        if avoidance.spell_out_the_rest(result):
+            result = rewrite_within_budget(result.copy, plan, record)
+        elif options.opset is None and (needed := avoidance.needed_opset(result)):
+            warnings.warn(f"the opset rises to {needed}, which the operators to avoid need", GraftWarning, stacklevel=1)
+            result = _rewritten(result.copy, target := needed, plan, record, inlining=inlining)
+        else:
+            avoidance.finish(result)
+            break
+    if target is not None:
+        convert(result, target)  # what is left may fit an older IR version
+        warn_of_runtime(result.walk(), target)
+    if options.write_shapes:
+        annotate(result, completed, trust_dim_names=options.trust_dim_names)
     for root in result.roots():
         settle_names(root)
     return result
+
+
+def _rewritten(
+    prepare: Callable[[], Model], opset: int | None, plan: Plan, record: Record | None, *, inlining: bool
+) -> Model:
+    source = prepare if opset is None else _converted(prepare, opset, plan, inlining=inlining).copy
+    return rewrite_within_budget(source, plan, record)
 
 
 def _converted(prepare: Callable[[], Model], target: int, plan: Plan, *, inlining: bool) -> Model:

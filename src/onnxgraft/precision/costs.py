@@ -17,6 +17,8 @@ _INTEGER_MULTIPLY_ADD, _PASS_OVER_ELEMENT, _EXTRA_NODES = 0.28, 6, 100_000
 # How often each form goes over the input and the result besides.
 _PASSES = {Form.CALIBRATED: (1, 1), Form.BY_TENSOR: (2, 1), Form.SPLIT: (3, 1), Form.BY_ROW: (5, 2)}
 _USUAL_ROWS = 64
+# With fewer, there may be outliers that the feed has not shown, and one scale would be too rough for them.
+_LEAST_ROWS_FOR_ONE_SCALE = 128
 _BITS = {Form.INT4_WEIGHTS: 4 + 16 / BLOCK, Form.HALF_WEIGHTS: 16}
 
 
@@ -49,10 +51,11 @@ def _suits(fit: Fit, form: Form, observed: Observations) -> bool:
             for end in observed.ranges.get(x, (math.inf,))
         )
         return bool(uses) and finite and layer.tensor.dtype == DType.FLOAT
-    if form is Form.BY_TENSOR:  # with outliers that nobody has seen, one scale is too rough
-        return fit.channels is not None and any(use.is_product for use in layer.uses)
-    if form is Form.SPLIT:
-        return fit.splitting is not None
+    if form in (Form.BY_TENSOR, Form.SPLIT):
+        is_known = fit.channels is not None and fit.channels.rows >= _LEAST_ROWS_FOR_ONE_SCALE
+        return (
+            is_known and any(use.is_product for use in layer.uses) and (form is Form.BY_TENSOR or bool(fit.splitting))
+        )
     if form is Form.BY_ROW:
         return any(use.role is Role.PRODUCT or (use.is_product and fit.channels) for use in layer.uses)
     return form is not Form.INT4_WEIGHTS or layer.shape[1] % BLOCK == 0

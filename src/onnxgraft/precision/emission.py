@@ -42,7 +42,9 @@ class Emitter:
         convolutions = {
             use.node: self._encoder.encoded(fit, form) for fit, form, use in uses if self._is_calibrated(use, form)
         }
-        self._absorb_equalizers([item for item in uses if _takes_equalized(item[2], item[1])])
+        self._absorb_equalizers(
+            [item for item in uses if _takes_equalized(item[2], item[1]) and not item[0].is_decoded_early(item[1])]
+        )
         for fit, form, use in uses:
             # A bias may have gone into the product before it.
             if use.node not in convolutions and self.twin.nodes[use.node].graph:
@@ -112,6 +114,9 @@ class Emitter:
             return copy.output
         if use.role is Role.LOOKUP:
             return cast(op, stored.looked_up(op, node.inputs[1]), DType.FLOAT, dtype)
+        if fit.is_decoded_early(form):
+            y = op.MatMul(cast(op, node.inputs[0], dtype, DType.FLOAT), stored.restored_columns)
+            return _biased(op, y, bias or node.input(2), stored.encoded, dtype, is_shifted=False)
         x = self._equalized(op, use, stored.encoded.equalizer, dtype)
         if form is Form.INT4_WEIGHTS:
             y = op.MatMul(x, stored.blocks(op))
@@ -120,7 +125,9 @@ class Emitter:
                 rounding = products.levels_by_row if form is Form.BY_ROW else products.levels_by_tensor
                 self._levels[x, op.graph, form] = rounding(op, x)
             y = products.integer_product(op, self._levels[x, op.graph, form], stored.columns, stored.scales)
-        y = _biased(op, y, bias or node.input(2), stored.encoded, dtype)
+        y = _biased(
+            op, y, bias or node.input(2), stored.encoded, dtype, is_shifted=stored.encoded.equalizer.shift is not None
+        )
         if (apart := stored.encoded.equalizer.apart) is not None:
             y = op.Add(y, op.MatMul(op.Gather(node.inputs[0], apart, axis=-1), stored.apart))
         if use.role is Role.CONV:
@@ -177,10 +184,10 @@ def _is_rebuilt(use: Use, form: Form) -> bool:
     return looks_up or _takes_equalized(use, form)
 
 
-def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: DType) -> Value:
-    """A shift must be made up for. The mean error of rounding is too, where there is a bias to take it."""
-    is_shifted, is_constant = encoded.equalizer.shift is not None, bias is not None and bias.const is not None
-    if is_shifted or is_constant:
+def _biased(op: Builder, y: Value, bias: Value | None, encoded: Encoded, dtype: DType, *, is_shifted: bool) -> Value:
+    """A shift must be made up for. So is the mean error of rounding, where there is a bias or the mean is large."""
+    is_constant = bias is not None and bias.const is not None
+    if is_constant or encoded.equalizer.shift is not None:
         extra = encoded.exact_mean - (0 if is_shifted else encoded.rounded_mean)
         y = op.Add(y, (extra + (bias.numpy() if bias and is_constant else 0)).astype(np.float32))
     y = cast(op, y, DType.FLOAT, dtype)

@@ -15,7 +15,7 @@ from onnxgraft.precision.layers import Layer, Role
 from onnxgraft.precision.observing import Channels
 from onnxgraft.precision.rounding import BLOCK
 
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS = _MANY_ROWS = 256
 _EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
@@ -52,7 +52,13 @@ class Fit:
             step = -(-layer.shape[0] // _SAMPLED_ROWS)
             self._sample = np.abs(np.concatenate([slab[::step] for slab in layer.slabs()]))
 
+    def is_decoded_early(self, form: Form) -> bool:
+        """Over many rows, decoding blocks on each run is slower than floats are. They are then decoded at loading."""
+        return form is Form.INT4_WEIGHTS and self.channels is not None and self.channels.rows_per_run > _MANY_ROWS
+
     def equalizer_for(self, form: Form) -> Equalizer:
+        if self.is_decoded_early(form):
+            return self.equalizer
         if form is Form.CALIBRATED:
             return Equalizer()
         return (form in (Form.SPLIT, Form.BY_ROW, Form.INT4_WEIGHTS) and self.splitting) or self.equalizer

@@ -41,7 +41,7 @@ class IntegerQuantizer:
         fits = self._fitted(judge)
         # The costs are estimates. If the result is slower after all, the forms that can be to blame are given up.
         outcome, allowed = None, self._allowed
-        for risky in ((), (Form.CALIBRATED,), DYNAMIC, (Form.INT4_WEIGHTS,)):
+        for risky in ((), (Form.CALIBRATED,), DYNAMIC):
             allowed = allowed - set(risky)
             if outcome is None or any(outcome.forms[form] for form in risky):
                 outcome = self._searched(self._ladders(fits, allowed), budget, judge, say)

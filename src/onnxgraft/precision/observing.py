@@ -29,6 +29,7 @@ class Channels:
     """Of the rows that a layer multiplies, the figures of each column."""
 
     rows: int
+    runs: int
     low: Array
     high: Array
     mean: Array
@@ -36,17 +37,22 @@ class Channels:
     # Some of the rows themselves.
     sample: Array
 
+    @property
+    def rows_per_run(self) -> float:
+        return self.rows / self.runs
+
     @classmethod
     def of(cls, rows: Array, most_sampled: int) -> "Channels":
         moments = (rows.mean(0, np.float64), np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
         chosen = np.linspace(0, len(rows) - 1, min(most_sampled, len(rows))).astype(int)
-        return cls(len(rows), rows.min(0), rows.max(0), *moments, rows[chosen])
+        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen])
 
     @classmethod
     def pooled(cls, parts: Sequence["Channels"]) -> "Channels":
         counts = [part.rows for part in parts]
         return cls(
             sum(counts),
+            sum(part.runs for part in parts),
             np.min([part.low for part in parts], 0),
             np.max([part.high for part in parts], 0),
             np.average([part.mean for part in parts], 0, counts),

@@ -96,6 +96,11 @@ class Stored:
         return op.Reshape(blocks, [rows, columns])
 
     @functools.cached_property
+    def restored_columns(self) -> Value:
+        """In float32, for a MatMul whose input is not equalised."""
+        return self._op.Transpose(self._restored(self._op, self._matrix))
+
+    @functools.cached_property
     def decoded(self) -> Value:
         """With the type and the shape that the weights had."""
         op, layer = self._op, self._fit.layer

@@ -1,7 +1,7 @@
 """What a run of the driver does, and which proposals of its rules it takes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from onnxgraft.ir import Node, Value
@@ -32,6 +32,8 @@ class Plan:
     trust_dim_names: bool = False
     # Whether outputs declare the numbers that were found for their named sizes.
     sharpen_outputs: bool = False
+    # The nodes that no simplification or fusion may add.
+    avoids: Callable[[Node], bool] | None = None
 
     def rules_by_operator(self, opset: int) -> dict[str, list[Rule]]:
         table: dict[str, list[Rule]] = {}
@@ -47,8 +49,7 @@ class Plan:
             return not node.has_references
         return rule.kind is Kind.LOWERS and not node.is_hidden
 
-    @staticmethod
-    def accepts(rule: Rule, proposal: Proposal, allowance: cost.Allowance, progress: Progress) -> bool:
+    def accepts(self, rule: Rule, proposal: Proposal, allowance: cost.Allowance, progress: Progress) -> bool:
         """A simplification or a fusion must make progress, and add no more bytes than are allowed."""
         if rule.kind is Kind.CUSTOM:
             return True
@@ -57,6 +58,12 @@ class Plan:
             return False
         if rule.kind is Kind.LOWERS:
             return True
+        if (
+            self.avoids
+            and (brought := {node.op for node in nodes if self.avoids(node)})
+            and brought - {old.op for old in replacements}
+        ):
+            return False
         count, added_bytes = len(nodes) + cost.identities_needed(replacements), cost.bytes_of(constants)
         if count == 0 and added_bytes <= cost.FREE_BYTES:
             return True

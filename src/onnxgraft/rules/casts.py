@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
+from onnxgraft.ops.layout import RESHAPES
 from onnxgraft.rewrite import RuleBuilder, simplification
 
 _SIGNIFICAND_BITS = {DType.FLOAT16: 11, DType.BFLOAT16: 8, DType.FLOAT: 24, DType.DOUBLE: 53}
@@ -49,3 +50,18 @@ def compose_casts(op: RuleBuilder, node: Node) -> Value | None:
                 return None
             return x if first == last else op.like(node, x).output
     return None
+
+
+def _unwidened(op: RuleBuilder, value: Value) -> Value | None:
+    """What a value would be without a Cast from int32 to int64, which may lie before a change of shape."""
+    if value.op in RESHAPES and value.has_one_reader and (narrow := _unwidened(op, value.operands[0])):
+        return op.like(value.node, narrow, *value.operands[1:]).output
+    is_widened = value.op == "Cast" and (value.operands[0].dtype, value.dtype) == (DType.INT32, DType.INT64)
+    return value.operands[0] if is_widened and value.contents is None else None
+
+
+@simplification("Gather", "GatherElements", "Cast")
+def read_narrow_integers(op: RuleBuilder, node: Node) -> Value | None:
+    """Indices, and what is cast again, need not become int64 first."""
+    narrow = _unwidened(op, node.inputs[-1])
+    return op.like(node, *node.inputs[:-1], narrow).output if narrow else None

@@ -72,6 +72,7 @@ class Reference:
             )
         ]
         self.feeds = [run.feed for run in self._runs]
+        self.random = {name for run in self._runs for name in run.random}
 
     def session(self, model: Model, label: str) -> Session:
         return Session(model, label, threads=self._terms.threads, providers=self._terms.providers)

@@ -5,11 +5,13 @@ import random
 import re
 import warnings
 
+import numpy as np
 import onnx
 
 import onnxgraft
+from onnxgraft.passes.adapting import Changes, adapted
 from tests.support.oracle import graphs, operators
-from tests.support.random_graphs import NEWEST_OPSET, Case, assert_agrees
+from tests.support.random_graphs import NEWEST_OPSET, Case, assert_agrees, assert_close
 from tests.support.random_graphs.draft import type_code
 from tests.support.random_graphs.running import load, run_or_none
 
@@ -81,6 +83,33 @@ def another_opset(case):
         )
         if not re.search(expected, str(error)):
             raise
+
+
+def reopened_batch(case):
+    """With the batch fixed and opened again, three items get what each gets alone. Returns whether it was opened."""
+    defaults, rng = {tensor.name for tensor in case.model.graph.initializer}, np.random.default_rng(case.seed)
+    fixed = onnx.ModelProto.FromString(case.model.SerializeToString())
+    feed = {name: x for name, x in case.runs[0][0].items() if name not in defaults}
+    for value in (value for value in fixed.graph.input if value.name in feed and feed[value.name].ndim):
+        if not (first := value.type.tensor_type.shape.dim[0]).HasField("dim_value"):
+            first.dim_value, feed[value.name] = 1, feed[value.name][:1]
+    try:
+        result, axes = adapted(onnxgraft.Model.from_proto(fixed), Changes({}, {}, {}, (), (), dynamic_batch=True))
+    except onnxgraft.GraftError:
+        return False
+    items = [
+        {k: rng.permutation(x.ravel()).reshape(x.shape) if k in axes else x for k, x in feed.items()} for _ in range(3)
+    ]
+    if not (session := load(fixed)) or not all(alone := [run_or_none(session, item) for item in items]):
+        return False
+
+    def joined(name, parts):
+        return np.concatenate(parts, axes[name]) if name in axes else parts[0]
+
+    got = load(result.to_proto(), required=True).run(None, {k: joined(k, [item[k] for item in items]) for k in feed})
+    for value, array, *parts in zip(fixed.graph.output, got, *alone, strict=True):
+        assert_close(array, joined(value.name, parts), 4 * case.slack[value.name], value.name)
+    return True
 
 
 _SIZE_FUNCTIONS = {
@@ -161,4 +190,5 @@ PROPERTIES = (
     true_shapes,
     cut_and_merge,
     compress_and_expand,
+    reopened_batch,
 )

@@ -1,0 +1,86 @@
+"""Operators that pick or move elements."""
+
+import itertools
+from collections.abc import Sequence
+
+from onnxgraft.ir import DType, Node, Value
+from onnxgraft.ir import dim as dims
+from onnxgraft.lowerings.lowering import cast_like, counting, cut, in_shape, lowering, require_opset, widened
+from onnxgraft.ops.layout import fixed, split_sizes
+from onnxgraft.ops.registry import axis_in
+from onnxgraft.rewrite import RuleBuilder
+
+
+@lowering("Split")
+def split(op: RuleBuilder, node: Node) -> Sequence[Value]:
+    x, axis, parts = node.inputs[0], node["axis"], []
+    for start, end in itertools.pairwise([0, *itertools.accumulate(split_sizes(node))]):
+        if isinstance(start, int) and isinstance(end, int):
+            parts.append(cut(op, x, axis, start, end))
+        else:
+            require_opset(op, 10)
+            parts.append(op.Slice(x, op.sizes((start,)), op.sizes((end,)), [axis]))
+    return parts
+
+
+@lowering("DepthToSpace")
+def depth_to_space(op: RuleBuilder, node: Node) -> Value:
+    (batch, depth, height, width), side = node.inputs[0].dims, node["blocksize"]
+    channels = depth // side**2
+    if node["mode"] == "CRD":
+        blocks, perm = (channels, side, side), (0, 1, 4, 2, 5, 3)
+    else:
+        blocks, perm = (side, side, channels), (0, 3, 4, 1, 5, 2)
+    moved = op.Transpose(in_shape(op, node.inputs[0], (batch, *blocks, height, width)), perm=perm)
+    return in_shape(op, moved, (batch, channels, height * side, width * side))
+
+
+@lowering("SpaceToDepth")
+def space_to_depth(op: RuleBuilder, node: Node) -> Value:
+    (batch, channels, height, width), side = node.inputs[0].dims, node["blocksize"]
+    blocks = in_shape(op, node.inputs[0], (batch, channels, height // side, side, width // side, side))
+    moved = op.Transpose(blocks, perm=(0, 1, 3, 5, 2, 4) if node["mode"] == "CRD" else (0, 3, 5, 1, 2, 4))
+    return in_shape(op, moved, (batch, channels * side**2, height // side, width // side))
+
+
+@lowering("Trilu")
+def trilu(op: RuleBuilder, node: Node) -> Value:
+    x, k = node.inputs[0], node.input("k")
+    rows, columns = op.Unsqueeze(counting(op, x, -2), axes=[1]), counting(op, x, -1)
+    diagonal = op.Add(rows, k or 0)
+    outside = op.Less(columns, diagonal) if node["upper"] else op.Greater(columns, diagonal)
+    return (
+        op.And(op.Not(outside), x) if x.dtype == DType.BOOL else cast_like(op, op.Where(outside, 0, widened(op, x)), x)
+    )
+
+
+def _from_the_front(op: RuleBuilder, indices: Value, sizes: Value) -> Value:
+    return op.Where(op.Less(indices, 0), op.Add(indices, sizes), indices)
+
+
+@lowering("OneHot", since=11)
+def one_hot(op: RuleBuilder, node: Node) -> Value:
+    indices, depth = (op.Cast(value, to=int(DType.INT64)) for value in node.inputs[:2])
+    axis, depth = axis_in(node["axis"], indices.rank + 1), in_shape(op, depth, ())
+    classes = op.Reshape(op.Range(0, depth, 1), [-1] + [1] * (indices.rank - axis))
+    hot = op.Equal(op.Unsqueeze(_from_the_front(op, indices, depth), axes=[axis]), classes)
+    return op.Gather(node.inputs[2], op.Cast(hot, to=int(DType.INT32)))
+
+
+@lowering("GatherND")
+def gather_nd(op: RuleBuilder, node: Node) -> Value:
+    """The indexed axes are merged into one."""
+    data, indices = node.inputs
+    first, (depth,) = node["batch_dims"] or 0, fixed(indices.dims[-1:])
+    sizes = data.dims[first : first + depth]
+    strides = tuple(dims.product(sizes[axis + 1 :]) for axis in range(depth))
+    steps = op.Mul(_from_the_front(op, indices, op.sizes(sizes)), op.sizes(strides))
+    rows = op.Gather(steps, 0, axis=-1)  # ReduceSum would add in floating point
+    for axis in range(1, depth):
+        rows = op.Add(rows, op.Gather(steps, axis, axis=-1))
+    for axis in range(first):
+        starts = op.Mul(counting(op, data, axis), op.sizes((dims.product(data.dims[axis + 1 : first + depth]),)))
+        rows = op.Add(
+            rows, op.Unsqueeze(starts, axes=list(range(1, rows.rank - axis))) if rows.rank > axis + 1 else starts
+        )
+    return op.Gather(in_shape(op, data, (dims.product(data.dims[: first + depth]), *data.dims[first + depth :])), rows)

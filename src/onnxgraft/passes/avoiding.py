@@ -1,0 +1,95 @@
+"""Doing without some operators."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from onnx import defs
+
+from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.ir import Impossible, Node, Unknown
+from onnxgraft.lowerings import LOWERINGS
+from onnxgraft.lowerings.lowering import Declined, NeedsOpset
+from onnxgraft.lowerings.microsoft import DOMAIN
+from onnxgraft.model import Model
+from onnxgraft.ops.private import PRIVATE
+from onnxgraft.opsets.conversion import spell_out
+from onnxgraft.rewrite import Rule, RuleBuilder
+from onnxgraft.rewrite.rule import Replacement
+
+_MOST_NAMED = 10
+
+
+def _is_defined(node: Node) -> bool:
+    return not node.is_opaque and node.signature is not None and node.signature.has_definition
+
+
+class Avoidance:
+    """The operators and domains to do without, the rules that lower them, and why those have declined."""
+
+    def __init__(self, names: Iterable[str], model: Model) -> None:
+        known = [schema.name for schema in defs.get_all_schemas() if not schema.domain]
+        known += [
+            *PRIVATE,
+            DOMAIN,
+            *(name for node in model.walk() for name in (node.op_type, node.op, node.domain) if name),
+        ]
+        spelled = {name.lower(): name for name in known}
+        for name in (names := list(names)):
+            if name.lower() not in spelled:
+                raise GraftError(f"there is no operator or domain {name!r} to avoid{did_you_mean(name, set(known))}")
+        self._names = {spelled[name.lower()] for name in names}
+        self._reasons: dict[Node, Exception] = {}
+
+    def covers(self, node: Node) -> bool:
+        """ONNX Runtime keeps some of its own operators in the standard domain."""
+        if not self._names.isdisjoint((node.op, node.op_type, node.domain)):
+            return True
+        return DOMAIN in self._names and node.op in PRIVATE and node.is_unknown
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return tuple(dataclasses.replace(rule, rewrite=self._lower) for rule in dict.fromkeys(LOWERINGS.values()))
+
+    def _lower(self, op: RuleBuilder, node: Node) -> Replacement:
+        try:
+            return LOWERINGS[node.op].rewrite(op, node) if self.covers(node) else None
+        except (Unknown, Impossible, GraftError) as error:  # the builder raises the last for what an opset lacks
+            self._reasons[node] = error
+            return None
+
+    def left(self, model: Model) -> list[Node]:
+        return list(filter(self.covers, model.walk()))
+
+    def spell_out_the_rest(self, model: Model) -> bool:
+        """By ONNX's own definitions, where we have no lowering. Returns whether it has changed anything."""
+        chosen = [node for node in self.left(model) if node.op not in LOWERINGS and _is_defined(node)]
+        failures = spell_out(model, chosen)
+        self._reasons |= {node: Declined(str(error)) for node, error in failures.items()}
+        return len(failures) < len(chosen)
+
+    def needed_opset(self, model: Model) -> int:
+        reasons = map(self._reasons.get, self.left(model))
+        return max((reason.opset for reason in reasons if isinstance(reason, NeedsOpset)), default=0)
+
+    def finish(self, model: Model) -> None:
+        """Refuses a model that still has such nodes."""
+        if left := self.left(model):
+            lines = [f"{node}: {self._explain(node)}" for node in left[:_MOST_NAMED]]
+            more = [f"and {len(left) - _MOST_NAMED:,} more"] * (len(left) > _MOST_NAMED)
+            raise GraftError(f"{len(left):,} node{'s' * (len(left) > 1)} cannot be avoided. {'; '.join(lines + more)}")
+        for root in model.roots():
+            for domain in self._names.intersection(root.opsets):
+                del root.opsets[domain]
+
+    def _explain(self, node: Node) -> str:
+        match self._reasons.get(node):
+            case None:
+                return node.defect or "we cannot spell it out in other operators"
+            case NeedsOpset() as reason:
+                return f"{reason}, so give --opset {reason.opset}"
+            case Declined() as reason:
+                return str(reason)
+            case GraftError() as reason:
+                return f"{reason}; a newer --opset may help"
+            case reason:
+                return f"{reason}; fixing the sizes with --input-shape may help"
