@@ -102,6 +102,10 @@ def describe(name):
 
         axes = {"input_ids": text_axes, "encoder_states": {0: "batch", 1: "frames"}}
         return Call(model, decode), axes, ["logits"], {}
+    if name == "t5_enc_ts":
+        model = load(transformers.T5EncoderModel, "google-t5/t5-small")
+        module = Call(model, lambda m, ids, mask: m(input_ids=ids, attention_mask=mask).last_hidden_state)
+        return module, dict.fromkeys(["input_ids", "attention_mask"], text_axes), ["states"], {}
     if name == "minilm_functions":
         model = load(transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2")
         layer = model.encoder.layer[0]

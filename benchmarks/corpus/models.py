@@ -1,4 +1,4 @@
-"""Twelve real models: where each comes from, and inputs for it."""
+"""Real models: where each comes from, and inputs for it."""
 
 import shutil
 import subprocess
@@ -34,6 +34,7 @@ EXPORTED = [
     "whisper_enc_ts",
     "whisper_dec_dynamo",
     "minilm_functions",
+    "t5_enc_ts",
 ]
 ALL = READY_MADE + EXPORTED
 
@@ -88,6 +89,9 @@ def feeds(name, size):
             "attention_mask": padded_mask(batch, length),
             "token_type_ids": np.zeros((batch, length), np.int64),
         }
+    if name == "t5_enc_ts":
+        batch, length = pick((1, 16), (3, 41))
+        return {"input_ids": tokens(3, 20000, batch, length), "attention_mask": padded_mask(batch, length)}
     if name == "piper":
         # The graph has RandomNormalLike nodes; zero noise scales make it deterministic.
         length = pick(15, 37)

@@ -30,7 +30,7 @@ def convert(model: Model, target: int, domain: str = "") -> None:
     newest = min(NEWEST, defs.onnx_opset_version())
     if all(root.opsets.get(domain) in (target, None) for root in model.roots()):
         model.opsets[domain] = target
-        model.ir_version = min(model.ir_version, oldest_ir_version(model))
+        model.ir_version = oldest_ir_version(model)
         return
     if not domain and not OLDEST <= target <= newest:
         raise GraftError(f"there is no conversion to opset {target}: choose one from {OLDEST} to {newest}")

@@ -13,6 +13,7 @@ from onnxgraft.lowerings.microsoft import DOMAIN
 from onnxgraft.model import Model
 from onnxgraft.ops.private import PRIVATE
 from onnxgraft.opsets.conversion import spell_out
+from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite import Rule, RuleBuilder
 from onnxgraft.rewrite.rule import Replacement
 
@@ -77,6 +78,7 @@ class Avoidance:
             lines = [f"{node}: {self._explain(node)}" for node in left[:_MOST_NAMED]]
             more = [f"and {len(left) - _MOST_NAMED:,} more"] * (len(left) > _MOST_NAMED)
             raise GraftError(f"{len(left):,} node{'s' * (len(left) > 1)} cannot be avoided. {'; '.join(lines + more)}")
+        model.ir_version = max(model.ir_version, oldest_ir_version(model))
         for root in model.roots():
             for domain in self._names.intersection(root.opsets):
                 del root.opsets[domain]

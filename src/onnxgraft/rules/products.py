@@ -52,18 +52,13 @@ def gemm_between_reshapes(op: RuleBuilder, node: Node) -> Value | None:
     if (
         product.op not in ("Gemm", "MatMul")
         or not product.has_one_reader
+        or node.output.rank < 3
         or not is_reshape(rows := product.operands[0])
     ):
         return None
     gemm, weights, bias = product.node, product.operands[1], product.node.input(2)
     *leading, columns = node.output.dims
-    if (
-        len(leading) < 2
-        or rows.rank != 2
-        or weights.rank != 2
-        or columns != product.dims[-1]
-        or not is_nonempty((columns,))
-    ):
+    if rows.rank != 2 or weights.rank != 2 or columns != product.dims[-1] or not is_nonempty((columns,)):
         return None
     if gemm.op == "Gemm" and (gemm["transA"] or (gemm["alpha"], gemm["beta"]) != (1, 1)):
         return None
