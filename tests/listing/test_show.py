@@ -40,10 +40,10 @@ def hostile_model():
 def test_each_block_is_listed_once():
     assert listing(transformer(3)) == textwrap.dedent("""\
         def main(x: float[n,16], mask: float[n]):
-            bias = -mask                                                                # float[n]
-            layer_1 = layer(x, bias, {6 weights: model.blocks.0.*}, alpha=0.0)          # float[n,16]
-            layer_2 = layer(layer_1, bias, {6 weights: model.blocks.1.*}, alpha=0.125)  # float[n,16]
-            y = layer(layer_2, bias, {6 weights: model.blocks.2.*}, alpha=0.25)         # float[n,16]
+            bias = -mask  # float[n]
+            y = x         # float[n,16]
+            for i in range(3): y = layer(y, bias, {6 weights: model.blocks.{i}.*}, alpha=[0.0, 0.125, 0.25][i])  \
+# float[n,16]
             return y
 
         def layer(x: float[n,16], bias: float[n], {6 weights}, alpha):                        # 3 calls
@@ -51,6 +51,42 @@ def test_each_block_is_listed_once():
             softmax_1 = Softmax(Tanh(x @ q.weight[16,16] + q.bias[16]) @ transpose_1 + bias)  # float[n,n]
             leakyrelu_1 = LeakyRelu(softmax_1 @ Tanh(x @ v.weight[16,16] + v.bias[16]) + x, alpha=alpha)  # float[n,16]
             return leakyrelu_1""")
+
+
+def stack(between=""):
+    calls = (f"h{n + 1}, new{n} = local.Step(h{n}, old{2 * n}, {name})" for n, name in enumerate("abac"))
+    return parse(
+        f"""(float[N] h0, float[N] old0, float[N] old2, float[N] old4, float[N] old6, float a, float b, float c)
+        => (float[N] h4, float[N] new0, float[N] new1, float[N] new2, float[N] new3) {{ {" ".join(calls)} {between} }}
+        <domain: "local", opset_import: ["": 18]> Step (h, old, k) => (y, z) {{ y = Add(h, old)  z = Mul(y, k) }}""",
+        imports='"local": 1',
+    )
+
+
+def test_a_run_of_calls_is_a_loop():
+    lines = [line.partition("  #")[0].strip() for line in listing(stack()).splitlines()]
+    assert "h4 = h0" in lines
+    assert "for i in range(4): h4, new{i} = Step(h4, old{2*i}, [a, b, a, c][i])" in lines
+    assert "for i" not in listing(stack(), full_names=True)
+
+
+def test_a_result_that_is_read_elsewhere_ends_a_run():
+    assert "for i" not in listing(stack("other = Neg(h2)"))
+
+
+def test_long_lines_are_wrapped():
+    names = [f"a_long_name_of_an_input_{number}" for number in range(20)]
+    heading = ", ".join(f"float[N] {name}" for name in names)
+    text = listing(parse(f"({heading}) => (float[N] y) {{ y = Sum({', '.join(names)}) }}"))
+    assert max(map(len, text.splitlines())) <= 120
+    assert f"y = Sum({', '.join(names)})" in " ".join(text.split())
+
+
+@needs_graphviz
+def test_blocks_are_drawn_one_below_the_other(cli):
+    onnx.save(transformer(), "m.onnx")
+    cli("show", "m.onnx", "-o", "m.svg")
+    assert int(ElementTree.parse("m.svg").getroot().get("width").removesuffix("pt")) < 900
 
 
 def test_a_compressed_model_lists_as_its_source_does():
@@ -147,7 +183,7 @@ def test_every_operator_is_shown():
 def test_names_stay_text(cli):
     onnx.save(hostile_model(), "m.onnx")
     lines = cli("show", "m.onnx", "--full-names").out.splitlines()
-    assert len(lines) == 3
+    assert len(lines) == 4
     assert lines[0].startswith('def main(`a\\x1b[31m"\\n<b>&lt;\\\\N{\\x60}`: ')
     assert all(line.isprintable() for line in lines)
 
@@ -161,11 +197,11 @@ def test_names_stay_text_in_a_drawing(cli):
 
 
 def test_a_drawing_has_an_edge_for_each_read(cli):
-    onnx.save(transformer(3), "m.onnx")
+    onnx.save(transformer(2), "m.onnx")
     assert cli("show", "m.onnx", "-o", "m.dot").out == "Wrote m.dot.\n"
     dot = Path("m.dot").read_text("utf-8")
     [bias] = re.findall(r"(n\d+) \[.*bias = -mask", dot)
-    assert len(re.findall(f"{bias} -> ", dot)) == 3
+    assert len(re.findall(f"{bias} -> ", dot)) == 2
     assert dot.count("subgraph cluster") == 2
 
 

@@ -112,7 +112,7 @@ def test_blocks_are_found_whatever_the_names_and_the_order():
     nodes = random.Random(0).sample(list(model.graph.node), len(model.graph.node))
     del model.graph.node[:]
     model.graph.node.extend(nodes)
-    assert ops_of(compress(model).graph) == ["Neg", "block", "block", "block", "block"]
+    assert ops_of(compress(model).graph) == ["Neg", "layer", "layer", "layer", "layer"]
 
 
 def test_without_scopes_a_block_is_named_after_its_weights():

@@ -11,11 +11,12 @@ from onnxgraft.errors import GraftError
 from onnxgraft.ir import Value
 from onnxgraft.listing.program import Program, Section, Statement
 
-_BOX_COLUMNS, _BOX_LINES = 56, 12
+_BOX_COLUMNS, _BOX_LINES, _MOST_ABREAST = 56, 12, 6
 # A block and its calls share a colour.
 _COLOURS = "#cfe3f7", "#d7efcf", "#fbe3c4", "#e6d9f2", "#f8d4d8", "#cdeeea", "#f3efbd"
 _PREAMBLE = """digraph model {
 graph [fontname="Helvetica", fontsize=14, labeljust=l, ranksep=0.3, nodesep=0.3, pad=0.2]
+graph [pack=16, packmode="array_i1", size="11,10000"]
 node [fontname="Courier", fontsize=11, shape=box, style=filled, fillcolor=white, color="#888888", margin="0.12,0.06"]
 edge [color="#666666", arrowsize=0.7]"""
 
@@ -73,9 +74,11 @@ class _Drawing:
         """A subgraph's results lead to the box of its `owner`."""
         heading = f"{section.name}({', '.join(section.settings)})" if section.settings else section.name
         yield f"subgraph cluster_{next(self._numbers)} {{ {style}; {_label(heading, section.remark)}"
-        for parameter in section.parameters:
-            box = self._box_of[parameter.value] = self._new_box()
-            yield f'{box} [style="rounded,filled", fillcolor="#fff8d6", {_label(parameter.name, parameter.type)}]'
+        is_crowded = len(section.parameters) > _MOST_ABREAST
+        for group in [section.parameters] if is_crowded else [[parameter] for parameter in section.parameters]:
+            self._box_of |= dict.fromkeys((parameter.value for parameter in group), box := self._new_box())
+            label = _label(", ".join(parameter.name for parameter in group), "" if is_crowded else group[0].type)
+            yield f'{box} [style="rounded,filled", fillcolor="#fff8d6", {label}]'
         for statement in section.statements:
             yield from self._statement(statement)
         box, results = self._new_box(), ", ".join(term.text for term in section.results)
@@ -91,10 +94,9 @@ class _Drawing:
         self._connect(list(term.reads), box)
         for inner in statement.sections:
             yield from self._cluster(inner, 'style="rounded,dashed"; color="#888888"', box)
-        self._box_of |= {target.value: box for target in statement.targets}
-        names = ", ".join(target.name for target in statement.targets)
+        self._box_of |= dict.fromkeys([*(target.value for target in statement.targets), *statement.results], box)
         colour = self._colours.get(term.text.partition("(")[0], "white")
-        yield f'{box} [fillcolor="{colour}", {_label(f"{names} = {term.text}", statement.types)}]'
+        yield f'{box} [fillcolor="{colour}", {_label(statement.text, statement.types)}]'
 
     def _connect(self, values: list[Value], box: str) -> None:
         self._edges |= {f"{self._box_of[value]} -> {box}": None for value in values if value in self._box_of}

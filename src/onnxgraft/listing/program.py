@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxgraft.ir import DType, Function, Graph, Node, Value
-from onnxgraft.ir.calls import callee, callees
+from onnxgraft.ir.calls import callee
 from onnxgraft.ir.graph import graphs_in
 from onnxgraft.ir.names import Namer
 from onnxgraft.listing import notation
 from onnxgraft.listing.notation import Term, literal_of, quoted
 from onnxgraft.listing.outline import Outline, outline
+from onnxgraft.listing.runs import INDEX, Run, numbered, runs
 from onnxgraft.listing.types import Types
 from onnxgraft.model import Model, paused_gc
 
@@ -35,6 +36,14 @@ class Statement:
     term: Term
     # The subgraphs of its operator.
     sections: list[Section]
+    # For a loop, how many turns it has, and the results of all of them.
+    turns: int = 1
+    results: Sequence[Value] = ()
+
+    @property
+    def text(self) -> str:
+        loop = f"for {INDEX} in range({self.turns}): " if self.turns > 1 else ""
+        return f"{loop}{', '.join(target.name for target in self.targets) or '_'} = {self.term.text}"
 
     @property
     def types(self) -> str:
@@ -70,9 +79,9 @@ def describe(model: Model, *, full_names: bool = False) -> Program:
     types = Types(found.model.graph, abbreviate=not full_names)
     namer = Namer({"main"})
     titles = {function: quoted(namer.fresh(function.name)) for function in found.calls}
-    sections = [_Lister(found.model.graph, found, titles, types, full_names).section("main", found.model.graph)]
+    sections = [_Lister(found, titles, types, full_names).section("main", found.model.graph)]
     for function, calls in found.calls.items():
-        sections.append(_Lister(function, found, titles, types, full_names).section(titles[function], function))
+        sections.append(_Lister(found, titles, types, full_names).section(titles[function], function))
         sections[-1].settings += map(quoted, function.attributes)
         sections[-1].remark = f"{len(calls):,} call{'' if len(calls) == 1 else 's'}"
     return Program(sections, types.legend)
@@ -81,11 +90,9 @@ def describe(model: Model, *, full_names: bool = False) -> Program:
 class _Lister:
     """Lists one main graph or function."""
 
-    def __init__(
-        self, root: Graph, found: Outline, titles: dict[Function, str], types: Types, full_names: bool
-    ) -> None:
+    def __init__(self, found: Outline, titles: dict[Function, str], types: Types, full_names: bool) -> None:
         self._found, self._titles, self._types, self._full_names = found, titles, types, full_names
-        self._namer = Namer({titles[function] for function in callees(root, found.model.functions)})
+        self._namer = Namer({INDEX, *titles.values()})
         self._names: dict[Value, str] = {}
         # Results that wait to be written inside their one reader.
         self._pending: dict[Value, Term] = {}
@@ -100,9 +107,9 @@ class _Lister:
         section = Section(title, list(map(self._variable, variables)))
         listed = self._full_names or len(weights) <= _MOST_WEIGHTS
         section.settings = [self._name(v, v.name) for v in weights] if listed else [f"{{{len(weights)} weights}}"]
-        for node in graph.sorted_nodes():
-            if not (node.outputs and node.output.const):
-                section.statements += self._statements(node)
+        nodes = [node for node in graph.sorted_nodes() if not (node.outputs and node.output.const)]
+        for run in runs(nodes, lambda node: self._is_call(node) and not self._full_names):
+            section.statements += self._loop(run) if len(run.calls) > 1 else self._statements(run.calls[0])
         section.results = list(map(self._operand, graph.outputs))
         return section
 
@@ -115,7 +122,7 @@ class _Lister:
         """Exporters' names are long or say nothing, so a result is called after its operator."""
         stem = value.name
         if not (self._full_names and stem) and not re.fullmatch(r"[a-z][a-zA-Z_.]{0,15}\d?", stem):
-            made_by = value.producer.op_type if value.producer else "x"
+            made_by = "x" if not value.producer else "y" if self._is_call(value.producer) else value.producer.op_type
             stem = made_by.lower().replace("normalization", "norm").rstrip("_0123456789")
             self._namer.taken.add(stem if value.producer else "")
         return Variable(value, self._name(value, stem), self._types.of(value))
@@ -141,6 +148,43 @@ class _Lister:
             for graph in graphs_in(attribute)
         ]
         yield Statement(list(map(self._variable, node.outputs)), term, sections)
+
+    def _loop(self, run: Run) -> Iterator[Statement]:
+        """What one turn hands to the next has one name, and is first set to what the first turn takes."""
+        first, last = run.calls[0], run.calls[-1]
+        for index, value in enumerate(first.inputs):
+            if value in self._pending and index not in run.carried:
+                yield Statement([self._variable(value)], self._pending.pop(value), [])
+        targets, starts = [], {result: first.inputs[index] for index, result in run.carried.items()}
+        for index, result in enumerate(last.outputs):
+            values = [call.outputs[index] for call in run.calls]
+            targets.append(self._variable(result) if index in starts else self._series(values))
+            if index in starts:
+                yield Statement([targets[-1]._replace(value=values[0])], self._operand(starts[index]), [])
+                self._pending.pop(starts[index], None)
+                self._names |= dict.fromkeys(values, targets[-1].name)
+        function = self._found.model.functions[first.domain, first.op_type, first.overload]
+        rows = [self._arguments(call, function) for call in run.calls]
+        handed_on = {value for call in run.calls for value in call.outputs}
+        arguments = [
+            column[1] if handed_on.intersection(column[1].reads) else _varying(column)
+            for column in zip(*rows, strict=True)
+        ]
+        settings = [
+            f"{quoted(name)}={_varying([Term(notation.constant(call.attributes[name])) for call in run.calls]).text}"
+            for name in first.attributes
+        ]
+        text = f"{self._titles[function]}({', '.join([argument.text for argument in arguments] + settings)})"
+        reads = tuple(value for argument in arguments for value in argument.reads)
+        yield Statement(targets, Term(text, reads=reads), [], len(run.calls), list(handed_on))
+
+    def _series(self, values: list[Value]) -> Variable:
+        """A result of each turn: numbered as the model's outputs are, or else the items of a list."""
+        if unnamed := [value for value in values if not value.omitted and value not in self._names]:
+            stem = self._variable(unnamed[0]).name
+            self._names |= {value: f"{stem}[{values.index(value)}]" for value in unnamed}
+        name = _varying([Term(self._name(value, "")) for value in values]).text
+        return Variable(values[-1], name, self._types.of(values[-1]))
 
     def _is_call(self, node: Node) -> bool:
         return callee(node, self._found.model.functions) is not None
@@ -187,6 +231,17 @@ class _Lister:
         if self._full_names or len(weights) <= _MOST_WEIGHTS:
             return list(map(self._operand, others + weights))
         return [*map(self._operand, others), Term(f"{{{len(weights)} weights: {_family(weights)}}}")]
+
+
+def _varying(turns: Sequence[Term]) -> Term:
+    """What stands for an operand in all turns of a loop."""
+    texts, reads = [term.text for term in turns], tuple(value for term in turns for value in term.reads)
+    # Only names can be numbered.
+    if len(set(texts)) == 1 or (re.match(r"[^-\d[]", texts[0]) and numbered(texts)):
+        return Term(re.sub(r"\[\{([^{}]*)\}\]$", r"[\1]", numbered(texts) or ""), reads=reads)
+    if texts[0].startswith("{"):
+        return turns[0] if texts[0].endswith("...}") else Term(texts[0].removesuffix("}") + ", ...}")
+    return Term(f"[{', '.join(texts)}][{INDEX}]", reads=reads)
 
 
 def _family(weights: Sequence[Value]) -> str:

@@ -15,6 +15,7 @@ _SMALL_BLOCK = 16
 _AGREEMENT = 3 / 4
 # Operators that say little about what a block is for.
 _PLUMBING = frozenset("Cast Concat Constant Gather Identity Reshape Shape Slice Squeeze Transpose Unsqueeze".split())
+_ACTIVATIONS = frozenset("Erf Gelu LeakyRelu Relu Sigmoid Tanh".split())
 
 
 class _Census:
@@ -71,6 +72,8 @@ class Scopes:
             name = (len(words) <= _SMALL_BLOCK and _joined([word for word in words if word not in _PLUMBING])) or scope
         else:
             name = self._weights.agreed_name([_weight_paths(nodes) for nodes in instances]) or _by_operators(first)
+        if name == "block":
+            name = _by_purpose(first) or name
         return name, [start[: start.rfind("/") + 1] for start in map(os.path.commonprefix, paths)]
 
 
@@ -86,8 +89,25 @@ def _weight_paths(nodes: Iterable[Node]) -> list[str]:
 
 def _by_operators(nodes: list[Node]) -> str:
     operators = [node.op_type for node in nodes if node.op_type != "Constant"]
-    name = _joined(operators) or _joined([op for op in operators if op not in _PLUMBING]) or "block"
-    return f"{name}_block" if name in operators else name
+    name = _joined(operators) or _by_purpose(nodes) or _joined([op for op in operators if op not in _PLUMBING])
+    return f"{name}_block" if name in operators else name or "block"
+
+
+def _by_purpose(nodes: list[Node]) -> str:
+    """What the operators are known for together, if anything."""
+    counts = Counter(node.op_type for node in nodes)
+    products, is_active = counts["MatMul"] + counts["Gemm"], not _ACTIVATIONS.isdisjoint(counts)
+    if any(op.endswith("Attention") for op in counts) or (counts["Softmax"] and products > 1):
+        return "layer" if is_active else "attention"
+    if counts["Conv"] or counts["ConvTranspose"]:
+        return "convolutions" if counts["Conv"] + counts["ConvTranspose"] > 1 else "convolution"
+    if products:
+        return "feed_forward" if is_active and products > 1 else "projection"
+    return (
+        "norm"
+        if any(op.endswith("Normalization") for op in counts) or (counts["ReduceMean"] and counts["Sqrt"])
+        else ""
+    )
 
 
 def _joined(words: list[str]) -> str:

@@ -99,6 +99,18 @@ def absorb_negation(op: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
+@simplification("Mul", exact=False)
+def divide_by_root(op: RuleBuilder, node: Node) -> Value | None:
+    """x * (1 / sqrt(v)) is x / sqrt(v), which is how runtimes know a normalisation."""
+    for x, factor in either_way(node.output, "Mul"):
+        match factor:
+            case Value("Reciprocal", [Value("Sqrt") as root]):
+                return op.Div(x, root)
+            case Value("Div", [one, Value("Sqrt") as root]) if uniform(one) == 1 and fits_in(one, root):
+                return op.Div(x, root)
+    return None
+
+
 @simplification("Mul")
 def mask_once(op: RuleBuilder, node: Node) -> Value | None:
     """Multiplying again by the same mask of zeros and ones changes nothing."""

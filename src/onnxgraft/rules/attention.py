@@ -98,9 +98,14 @@ def _merged_heads(op: RuleBuilder, value: Value) -> Value:
 
 def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
     match node.inputs[0]:
-        case Value("Transpose", [Value("Attention") as result]) as turned if permutation(turned.node) == _HEADS_FIRST:
-            fused, (queries, keys, values, *rest) = result.node, result.operands
-            if not (turned.has_one_reader and result.has_one_reader) or len(fused.outputs) > 1 or len(rest) > 1:
+        case Value("Transpose", [Value("Attention" | "MatMul") as result]) as turned:
+            if permutation(turned.node) != _HEADS_FIRST or not (turned.has_one_reader and result.has_one_reader):
+                return None
+            # Where the mask must first be expanded, fusing saves nodes only together with the heads.
+            if (attended := result if result.op == "Attention" else _fuse(op, result.node)) is None:
+                return None
+            fused, (queries, keys, values, *rest) = attended.node, attended.operands
+            if len(fused.outputs) > 1 or len(rest) > 1:
                 return None
             heads = {"q_num_heads": queries.dims[1], "kv_num_heads": keys.dims[1]}
             if node.output.dims != (*turned.dims[:2], dims.product(turned.dims[2:])):

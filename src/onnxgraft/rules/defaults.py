@@ -44,13 +44,38 @@ def resize_by_whole_scales(op: RuleBuilder, node: Node) -> Value | None:
     return op.like(node, x, node.inputs[1], op.constant(np.array(scales, np.float32))).output
 
 
+def _counting_axis(value: Value) -> int | None:
+    """The axis, counted from the last, along which the value is 0, 1, 2 and so on, whatever the other indices are."""
+    if value.op == "Range":
+        return -1 if (uniform(value.operands[0]), uniform(value.operands[2])) == (0, 1) else None
+    if value.const and value.rank == 1:
+        return -1 if np.array_equal(value.numpy(), np.arange(value.const.size)) else None
+    if value.op not in (*RESHAPES, "Expand") or (axis := _counting_axis(source := value.operands[0])) is None:
+        return None
+    if value.op == "Expand":
+        return axis if value.dims[axis] == source.dims[axis] else None
+    before, after = ([at for at in range(-x.rank, 0) if x.dims[at] != 1] for x in (source, value))
+    is_same = [source.dims[at] for at in before] == [value.dims[at] for at in after]
+    return after[before.index(axis)] if is_same and axis in before else None
+
+
+def _lists_every_place(indices: Value) -> bool:
+    *grid, depth = indices.dims
+    if indices.const:
+        return np.array_equal(np.moveaxis(indices.numpy(), -1, 0), np.indices(fixed_shape(indices)[:-1]))
+    if indices.op != "Concat" or indices.node["axis"] not in (-1, len(grid)) or len(indices.operands) != depth:
+        return False
+    return all(
+        part.dims == (*grid, 1) and (_is_zero(part) if size == 1 else _counting_axis(part) == axis - indices.rank)
+        for axis, (part, size) in enumerate(zip(indices.operands, grid, strict=True))
+    )
+
+
 @simplification("ScatterND")
 def scatter_over_everything(op: RuleBuilder, node: Node) -> Value | None:
     """A scatter that overwrites every element in order gives its updates."""
     data, indices, updates = node.inputs
-    if node["reduction"] not in (None, "none") or indices.const is None or indices.rank < 1:
+    if node["reduction"] not in (None, "none") or indices.rank < 2 or indices.dims[-1] != indices.rank - 1:
         return None
-    depth, places = fixed_shape(indices)[-1], indices.numpy()
-    if updates.dims != data.dims or places.shape[:-1] != data.dims[:depth] or not depth:
-        return None
-    return updates if np.array_equal(np.moveaxis(places, -1, 0), np.indices(places.shape[:-1])) else None
+    is_whole = updates.dims == data.dims and indices.dims[:-1] == data.dims[: indices.rank - 1]
+    return updates if is_whole and _lists_every_place(indices) else None
