@@ -36,5 +36,5 @@ def test_the_examples_of_running(cli):
     kaldiio.save_ark("feats.ark", {"hello": np.ones((2, 3))})
     kaldiio.save_ark("ivectors.ark", {"hello": np.ones(3)})
     np.savez("inputs.npz", x=np.ones((1, 2, 3)), ivector=np.ones((1, 3)))
-    assert run_examples("run.md", cli) == 4
+    assert run_examples("run.md", cli) == 5
     np.testing.assert_array_equal(np.load("outputs.npz")["y"][0], kaldiio.load_scp("scores.scp")["hello"])

@@ -8,7 +8,7 @@ from tests.support.oracle import operators, run
 
 
 def test_the_public_names():
-    assert sorted(audio.__all__) == ["fbank", "log_mel", "mel_filterbank", "mfcc", "whisper"]
+    assert sorted(audio.__all__) == ["fbank", "log_mel", "mel_filterbank", "mfcc", "preprocessor", "whisper"]
 
 
 @pytest.mark.parametrize("index", range(len(references.FILTERBANKS)))

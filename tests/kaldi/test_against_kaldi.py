@@ -16,6 +16,8 @@ from onnxgraft import GraftError
 from onnxgraft.kaldi import Stream, convert
 from tests.kaldi.cases import ALL, assert_close, scorer, streamed
 from tests.kaldi.random_networks import DIM, RandomNetwork
+from tests.support.oracle import run
+from tests.support.padding import padded
 
 pytestmark = pytest.mark.kaldi
 LENGTHS = [*range(1, 21), 47, 130]
@@ -37,12 +39,16 @@ def write_inputs(folder, frames, ivector):
 
 
 def assert_agrees(folder, model, options, features, ivectors):
-    """With `out.ark`, whole and streamed. Returns whether the network can stream."""
+    """With `out.ark`, whole, padded and streamed. Returns whether the network can stream."""
     expected = dict(kaldiio.load_ark(str(folder / "out.ark")))
     assert expected.keys() == features.keys()
     score = scorer(convert(model, **options))
     for key in features:
         assert_close(score(features[key], ivectors.get(key)), expected[key])
+    batch, lengths = padded(list(features.values()))
+    feed = {"input": batch, "lengths": lengths} | ({"ivector": np.stack(list(ivectors.values()))} if ivectors else {})
+    for key, got, rows in zip(features, *run(convert(model, **options, lengths=True), feed), strict=True):
+        assert_close(got[:rows] if got.ndim > 1 else got, expected[key])
     for size in (1, 10):
         try:
             stream = Stream(convert(model, **options, streaming=True, frames_per_chunk=size))

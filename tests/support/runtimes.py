@@ -43,6 +43,8 @@ def in_openvino(model, feeds):
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     core = openvino.Core()
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
+    # ONNX Runtime's int64 is numpy's `longlong`, which OpenVINO takes only by its other name.
+    feeds = ({name: x.view(x.dtype.name) for name, x in feed.items()} for feed in feeds)
     return [list(compiled(feed).to_tuple()) for feed in feeds]
 
 

@@ -15,7 +15,7 @@ from onnxgraft.errors import GraftError, did_you_mean
 
 _MOST_CHARACTERS = 2**20
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "a word"}
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "a word", Path: "a file"}
 
 
 class Setting(NamedTuple):
@@ -87,6 +87,8 @@ def _converted(setting: Setting, annotation: Any) -> object:
 def _as(kind: Any, value: object) -> object | None:
     if kind is bool:
         return _TRUTHS.get(str(value).lower())
+    if kind is Path:
+        return Path(value) if isinstance(value, str | os.PathLike) and value else None
     if kind is str:
         return value.lower() if isinstance(value, str) else None
     if kind not in (int, float) or isinstance(value, bool | np.bool_) or not isinstance(value, str | numbers.Real):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxgraft.audio.sequences import Sequences
+from onnxgraft.audio.sizes import between, fitted, vector
 from onnxgraft.ir import DType, Value
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.ops import Builder
@@ -15,26 +17,6 @@ _BLOCK_SAMPLES = 2**16
 
 # From frames `[batch, length, time]` to features `[batch, dim, time]`.
 PerFrame = Callable[[Builder, Value], Value]
-
-
-def size_of(op: Builder, value: Value, axis: int = 1) -> Value:
-    return op.Gather(op.Shape(value), axis)
-
-
-def vector(op: Builder, *sizes: Value | int) -> Value:
-    """Scalars as one operand, such as a shape."""
-    parts = [op.Unsqueeze(size, axes=[0]) if isinstance(size, Value) else op.constant([size]) for size in sizes]
-    return op.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
-
-
-def between(op: Builder, value: Value, start: Value | int, stop: Value | int, axis: int = 1) -> Value:
-    return op.Slice(value, vector(op, start), vector(op, stop), [axis])
-
-
-def fitted(op: Builder, waveform: Value, samples: Value | int) -> Value:
-    """Cut, or filled with silence, to so many samples."""
-    missing = op.Max(op.Sub(samples, size_of(op, waveform)), 0)
-    return between(op, op.Pad(waveform, pads=vector(op, 0, 0, 0, missing)), 0, samples)
 
 
 def folded(op: Builder, positions: Value, size: Value, mode: str) -> Value:
@@ -48,15 +30,21 @@ def folded(op: Builder, positions: Value, size: Value, mode: str) -> Value:
     return op.Min(phase, op.Sub(op.Sub(period, repeats_edge), phase))
 
 
-def extended(op: Builder, waveform: Value, before: int, after: int, mode: str) -> Value:
-    """`numpy.pad`. ONNX's Pad has no symmetric mode, and cannot reflect more than there is."""
+def extended(op: Builder, sound: Sequences, before: int, after: int, mode: str) -> Value:
+    """`numpy.pad` of each item. ONNX's Pad has no symmetric mode, and cannot reflect more than there is."""
     if mode == "constant":
-        return op.Pad(waveform, pads=[0, before, 0, after])
-    size = size_of(op, waveform)
-    never_empty = op.Pad(waveform, pads=[0, 0, 0, 1])
+        return op.Pad(sound.filled(op), pads=[0, before, 0, after])
+    size, never_empty = sound.counts(op), sound.holding(op.Pad(sound.data, pads=[0, 0, 0, 1]))
     ends = op.constant(np.arange(-before, 0), DType.INT64), op.Add(size, np.arange(after, dtype=np.int64))
-    head, tail = (op.Gather(never_empty, folded(op, end, size, mode), axis=1) for end in ends)
-    return op.Concat(head, waveform, tail, axis=1)
+    head, tail = (never_empty.picked(op, folded(op, end, size, mode)) for end in ends)
+    joined = op.Concat(head, sound.data, tail, axis=1)
+    return op.ScatterElements(joined, op.Add(ends[1], before), tail, axis=1) if sound.lengths else joined
+
+
+def loop_body(op: ModelBuilder, name: str) -> tuple[ModelBuilder, Value, Value]:
+    """The body of a `Loop`, with its turn and its condition."""
+    body = op.subgraph(name)
+    return body, body.input(name, DType.INT64, []), body.input(f"{name}_goes_on", DType.BOOL, [])
 
 
 class Framing(NamedTuple):
@@ -88,10 +76,11 @@ class Framing(NamedTuple):
         times = op.Reshape(op.Min(op.Range(0, op.Mul(blocks, each), 1), last), vector(op, blocks, each))
         grains = self._grains(op, fitted(op, waveform, op.Add(op.Mul(last, self.hop), self.length)))
 
-        body = op.subgraph("block")
-        block = self._frames(body, grains, body.input("times", DType.INT64, ["block_frames"]))
-        body.output(per_frame(body, block), "block_features")
-        features = op.Transpose(op.Scan(times, body=body.graph, num_scan_inputs=1), perm=[1, 2, 0, 3])
+        # OpenVINO refuses a Scan that has no state.
+        body, block, going = loop_body(op, "block")
+        body.output(going, "next_block_goes_on", [])
+        body.output(per_frame(body, self._frames(body, grains, body.Gather(times, block))), "block_features")
+        features = op.Transpose(op.Loop(blocks, np.True_, body=body.graph), perm=[1, 2, 0, 3])
         return between(op, op.Reshape(features, [0, 0, -1]), 0, count, axis=2)
 
     @property

@@ -10,8 +10,9 @@ import numpy as np
 from onnx import ModelProto
 
 from onnxgraft.audio.limits import MAX_SAMPLE_RATE
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.ir import Array, DType, Value
+from onnxgraft.ir import Array
 from onnxgraft.model import Model
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.passes.optimizing import optimized
@@ -24,14 +25,18 @@ _LOUDEST = 16
 
 
 class Sound(NamedTuple):
-    """The sound that a model takes. Fewer than `min_samples` give no frame."""
+    """The sound that a model takes. Fewer than `min_samples` give no frame, and it hears `max_samples` at most."""
 
     sample_rate: float
     min_samples: int = 0
+    max_samples: int | None = None
 
     def record(self, model: Model) -> None:
+        details = {"version": _VERSION, "min_samples": int(self.min_samples)}
+        if self.max_samples:
+            details["max_samples"] = int(self.max_samples)
         model.metadata[_RATE_KEY] = f"{self.sample_rate:.10g}"
-        model.metadata[_DETAILS_KEY] = json.dumps({"version": _VERSION, "min_samples": int(self.min_samples)})
+        model.metadata[_DETAILS_KEY] = json.dumps(details)
 
     @classmethod
     def of(cls, model: Model) -> "Sound | None":
@@ -44,7 +49,7 @@ class Sound(NamedTuple):
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             details = json.loads(model.metadata[_DETAILS_KEY])
             if details["version"] == _VERSION:
-                return cls(float(text), int(details["min_samples"]))
+                return cls(float(text), int(details["min_samples"]), int(details.get("max_samples", 0)) or None)
         raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
 
 
@@ -56,12 +61,14 @@ def warn_if_unscaled(samples: Array) -> bool:
     return peak > _LOUDEST
 
 
-def waveform_input(op: ModelBuilder) -> Value:
-    return op.input("waveform", DType.FLOAT, ["batch", "samples"])
+def waveform_input(op: ModelBuilder, lengths: bool) -> Sequences:
+    return Sequences.input(op, "waveform", ["samples"], padded=lengths)
 
 
-def front_end(op: ModelBuilder, features: Value, shape: list[int | str], sound: Sound) -> ModelProto:
-    op.output(features, "features", ["batch", *shape])
+def front_end(op: ModelBuilder, features: Sequences, shape: list[int | str], sound: Sound) -> ModelProto:
+    """`features` are laid out as `shape` says, and their padding is filled."""
+    op.output(features.data, "features", ["batch", *shape])
+    features.output_lengths(op, "feature_lengths")
     model = op.model()
     sound.record(model)
     return optimized(model.copy).to_proto()

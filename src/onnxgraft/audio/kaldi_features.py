@@ -1,61 +1,82 @@
 """Kaldi's filterbank and MFCC features."""
 
+import dataclasses
 import functools
 import os
+from collections.abc import Mapping
 
 import numpy as np
 from onnx import ModelProto
 
 from onnxgraft.audio import conf
-from onnxgraft.audio.framing import between, extended, size_of
+from onnxgraft.audio.framing import extended
 from onnxgraft.audio.interface import front_end, waveform_input
-from onnxgraft.audio.kaldi_options import FbankOptions, FeatureOptions, MfccOptions
+from onnxgraft.audio.kaldi_options import WITHOUT_EFFECT, FbankOptions, FeatureOptions, MfccOptions
+from onnxgraft.audio.mel import warn_of_empty
+from onnxgraft.audio.postprocessing import Postprocessing, normalized
+from onnxgraft.audio.sequences import Sequences
+from onnxgraft.audio.sizes import between, size_of
 from onnxgraft.audio.spectrum import filtered_spectrum
 from onnxgraft.ir import DType, Value
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.ops import Builder
 
 # Kaldi computes on 16-bit sample values.
-_FULL_SCALE = 32768.0
+FULL_SCALE = 32768.0
 _FLOOR = float(np.finfo(np.float32).eps)
 
+_Option = bool | float | str | os.PathLike[str]
 
-def fbank(config: str | os.PathLike[str] | None = None, **options: bool | float | str) -> ModelProto:
+
+def fbank(config: str | os.PathLike[str] | None = None, *, lengths: bool = False, **options: _Option) -> ModelProto:
     """Returns the features of Kaldi's `compute-fbank-feats`, `[batch, frames, dim]`, without dither.
 
     Args:
         config: A Kaldi `.conf` file.
-        options: Kaldi's options, such as `num_mel_bins=80`. They override the file.
+        lengths: Take a padded batch with its `lengths`, and also give `feature_lengths`.
+        options: Kaldi's options, such as `num_mel_bins=80`, and `cmvn`, `norm_vars`, `delta_order`, `delta_window`,
+            `lfr_m` and `lfr_n`. They override the file.
     """
-    return kaldi_front_end(FbankOptions.of([*(conf.read_conf(config) if config else ()), *conf.keywords(options)]))
+    return kaldi_front_end(FbankOptions, _settings(config, options), lengths)
 
 
-def mfcc(config: str | os.PathLike[str] | None = None, **options: bool | float | str) -> ModelProto:
+def mfcc(config: str | os.PathLike[str] | None = None, *, lengths: bool = False, **options: _Option) -> ModelProto:
     """Returns the features of Kaldi's `compute-mfcc-feats`, `[batch, frames, dim]`, without dither.
 
     Args:
         config: A Kaldi `.conf` file.
-        options: Kaldi's options, such as `num_ceps=40`. They override the file.
+        lengths: Take a padded batch with its `lengths`, and also give `feature_lengths`.
+        options: Kaldi's options, such as `num_ceps=40`, and those that `fbank` adds. They override the file.
     """
-    return kaldi_front_end(MfccOptions.of([*(conf.read_conf(config) if config else ()), *conf.keywords(options)]))
+    return kaldi_front_end(MfccOptions, _settings(config, options), lengths)
 
 
-def kaldi_front_end(options: FeatureOptions) -> ModelProto:
-    op = ModelBuilder("mfcc" if isinstance(options, MfccOptions) else "fbank")
-    return front_end(op, utterance_features(op, waveform_input(op), options), ["frames", options.dim], options.sound)
+def _settings(config: str | os.PathLike[str] | None, options: Mapping[str, object]) -> list[conf.Setting]:
+    return [*(conf.read_conf(config) if config else ()), *conf.keywords(options)]
 
 
-def utterance_features(op: ModelBuilder, waveform: Value, options: FeatureOptions) -> Value:
+def kaldi_front_end(kind: type[FeatureOptions], settings: list[conf.Setting], lengths: bool) -> ModelProto:
+    own, later = ([field.name for field in dataclasses.fields(x)] for x in (kind, Postprocessing))
+    options = kind(**conf.arguments_for(kind, settings, [*WITHOUT_EFFECT, *later]))
+    steps = Postprocessing(**conf.arguments_for(Postprocessing, settings, [*WITHOUT_EFFECT, *own]))
+    warn_of_empty(options.filters())
+    op = ModelBuilder("mfcc" if kind is MfccOptions else "fbank")
+    features = steps.apply(op, utterance_features(op, waveform_input(op, lengths), options), options.dim)
+    shape: list[int | str] = ["frames", steps.sizes(options.dim)[-1]]
+    return front_end(op, features.holding(features.filled(op)), shape, options.sound)
+
+
+def utterance_features(op: ModelBuilder, sound: Sequences, options: FeatureOptions) -> Sequences:
     """From `[batch, samples]` to `[batch, frames, dim]`."""
-    count = frame_count(op, size_of(op, waveform), options)
+    waveform, count = sound.data, functools.partial(frame_count, op, options=options)
     if not options.snip_edges:
-        waveform = extended(op, waveform, max(options.lead, 0), options.framing.length, "symmetric")
+        waveform = extended(op, sound, max(options.lead, 0), options.framing.length, "symmetric")
     if options.lead < 0:
         waveform = between(op, waveform, -options.lead, size_of(op, waveform))
-    features = options.framing.map(op, waveform, count, functools.partial(frame_features, options=options))
-    if options.subtract_mean:
-        features = op.Sub(features, op.ReduceMean(features, axes=[2]))
-    return op.Transpose(features, perm=[0, 2, 1])
+    per_frame = functools.partial(frame_features, options=options)
+    columns = options.framing.map(op, waveform, count(size_of(op, sound.data)), per_frame)
+    features = sound.holding(op.Transpose(columns, perm=[0, 2, 1]), count)
+    return normalized(op, features, norm_vars=False) if options.subtract_mean else features
 
 
 def frame_count(op: Builder, samples: Value, options: FeatureOptions) -> Value:
@@ -72,7 +93,7 @@ def frame_features(op: Builder, frames: Value, options: FeatureOptions) -> Value
     if options.preemphasis_coefficient:
         previous = op.Gather(frames, np.maximum(np.arange(length, dtype=np.int64) - 1, 0), axis=1)
         emphasised = op.Sub(frames, op.Mul(previous, options.preemphasis_coefficient))
-    windowed = op.Mul(emphasised, op.constant(options.window()[:, None] * _FULL_SCALE, DType.FLOAT))
+    windowed = op.Mul(emphasised, op.constant(options.window()[:, None] * FULL_SCALE, DType.FLOAT))
 
     power = 1 if isinstance(options, FbankOptions) and not options.use_power else 2
     features = filtered_spectrum(op, windowed, length, options.n_fft, options.filters(), power)
@@ -83,7 +104,7 @@ def frame_features(op: Builder, frames: Value, options: FeatureOptions) -> Value
     if not options.use_energy:
         return features
 
-    measured = op.Mul(frames, _FULL_SCALE) if options.raw_energy else windowed
+    measured = op.Mul(frames, FULL_SCALE) if options.raw_energy else windowed
     energy = op.ReduceSum(op.Mul(measured, measured), axes=[1])
     energy = op.Log(op.Max(energy, max(_FLOOR, options.energy_floor)))
     return op.Concat(*((features, energy) if options.htk_compat else (energy, features)), axis=1)

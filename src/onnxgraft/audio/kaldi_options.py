@@ -1,12 +1,9 @@
 """The options of `compute-fbank-feats` and `compute-mfcc-feats`, and the constants that follow from them."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Self
 
 import numpy as np
 
-from onnxgraft.audio import conf
 from onnxgraft.audio.framing import Framing
 from onnxgraft.audio.interface import Sound
 from onnxgraft.audio.limits import MAX_FILTERS, MAX_FRAME, MAX_SAMPLE_RATE, require_count
@@ -47,10 +44,6 @@ class FeatureOptions:
     energy_floor: float = 0
     htk_compat: bool = False
     subtract_mean: bool = False
-
-    @classmethod
-    def of(cls, settings: Iterable[conf.Setting]) -> Self:
-        return cls(**conf.arguments_for(cls, settings, WITHOUT_EFFECT))
 
     def __post_init__(self) -> None:
         if not 1 <= self.sample_frequency <= MAX_SAMPLE_RATE:

@@ -29,11 +29,13 @@ def to_hz(mel: Array, *, htk: bool) -> Array:
 
 def triangles(corners: Array, points: Array) -> Array:
     """Filter i rises from `corners[i]` to 1 at the next corner, and falls to 0 at the one after."""
-    filters = np.stack([np.interp(points, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)])
+    return np.stack([np.interp(points, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)])
+
+
+def warn_of_empty(filters: Array) -> None:
     if empty := np.count_nonzero(~filters.any(axis=1)):
         advice = "use fewer filters, or a longer FFT"
         warnings.warn(f"{empty} of the {len(filters)} mel filters are empty: {advice}", GraftWarning, stacklevel=3)
-    return filters
 
 
 def mel_filterbank(
@@ -69,6 +71,7 @@ def mel_filterbank(
         raise GraftError(f"dtype must be a floating-point type, not {np.dtype(dtype)}")
     corners = to_hz(np.linspace(to_mel(fmin, htk=htk), to_mel(fmax, htk=htk), n_mels + 2), htk=htk)
     filters = triangles(corners, np.fft.rfftfreq(n_fft, 1 / sample_rate))
+    warn_of_empty(filters)
     if norm == "slaney":
         filters *= 2 / (corners[2:] - corners[:-2])[:, None]
     elif isinstance(norm, int | float) and norm > 0:

@@ -1,6 +1,6 @@
 """`onnxgraft features`."""
 
-import enum
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -8,47 +8,43 @@ from typing import Annotated
 import typer
 from onnx import ModelProto
 
-from onnxgraft.audio import conf, log_mel, whisper
-from onnxgraft.audio.interface import Sound
+from onnxgraft.audio import conf, log_mel, preprocessor, whisper
 from onnxgraft.audio.kaldi_features import kaldi_front_end
 from onnxgraft.audio.kaldi_options import FbankOptions, MfccOptions
+from onnxgraft.audio.prepending import prepended
+from onnxgraft.audio.preprocessors import CONFIG_NAME, config_file
 from onnxgraft.cli import options, summary
 from onnxgraft.errors import GraftError
-from onnxgraft.jobs.merge import merge
 from onnxgraft.kaldi import state
 from onnxgraft.model import Model
-from onnxgraft.runtime.feeds import required_inputs
 
 # The options of the front ends reach `command` unparsed.
 SETTINGS = {"context_settings": {"ignore_unknown_options": True}}
 
 
-class Kind(enum.StrEnum):
-    WHISPER = "whisper"
-    LOG_MEL = "log-mel"
-    FBANK = "fbank"
-    MFCC = "mfcc"
+def _by_keywords(build: Callable[..., ModelProto], settings: list[conf.Setting], lengths: bool) -> ModelProto:
+    return build(**conf.arguments_for(build, settings) | {"lengths": lengths})
 
 
-_BUILDERS: dict[Kind, Callable[[list[conf.Setting]], ModelProto]] = {
-    Kind.WHISPER: lambda settings: whisper(**conf.arguments_for(whisper, settings)),
-    Kind.LOG_MEL: lambda settings: log_mel(**conf.arguments_for(log_mel, settings)),
-    Kind.FBANK: lambda settings: kaldi_front_end(FbankOptions.of(settings)),
-    Kind.MFCC: lambda settings: kaldi_front_end(MfccOptions.of(settings)),
+_BUILDERS: dict[str, Callable[[list[conf.Setting], bool], ModelProto]] = {
+    "whisper": functools.partial(_by_keywords, whisper),
+    "log-mel": functools.partial(_by_keywords, log_mel),
+    "fbank": functools.partial(kaldi_front_end, FbankOptions),
+    "mfcc": functools.partial(kaldi_front_end, MfccOptions),
 }
+_KINDS = f"{', '.join(_BUILDERS)}, or a {CONFIG_NAME} or its folder"
 
 
 def command(
-    kind: Annotated[
-        Kind, typer.Argument(metavar="KIND", case_sensitive=False, help="whisper, log-mel, fbank or mfcc.")
-    ],
+    kind: Annotated[str, typer.Argument(metavar="KIND", help=f"{_KINDS}.", show_default=False)],
     output: options.Output,
     flags: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[--NAME=VALUE ...]",
             help="Options of the front end. whisper: --n-mels. log-mel: librosa's, such as --sample-rate, --n-fft, "
-            "--hop-length and --n-mels. fbank and mfcc: Kaldi's, such as --num-mel-bins.",
+            "--hop-length and --n-mels. fbank and mfcc: Kaldi's, such as --num-mel-bins. All but whisper: "
+            "--cmvn=utterance or --cmvn=FILE, --norm-vars, --delta-order, --lfr-m and --lfr-n.",
         ),
     ] = None,
     config: Annotated[
@@ -57,6 +53,7 @@ def command(
     prepend_to: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Put the front end before this model, and write the whole.")
     ] = None,
+    lengths: Annotated[bool, typer.Option("--lengths", help="Take padded batches, with an input `lengths`.")] = False,
     external_data: options.ExternalData = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -66,14 +63,30 @@ def command(
     """
     options.spare_inputs(output, [config])
     settings = [*(conf.read_conf(config) if config else ()), *_settings(flags or [])]
-    model = Model.from_proto(_BUILDERS[kind](settings))
+    statistics = [Path(str(setting.value)) for setting in settings if setting.key == "cmvn"]
+    options.spare_inputs(output, [config, *statistics, None if kind.lower() in _BUILDERS else config_file(Path(kind))])
+    build = _builder(kind, settings)
     if prepend_to:
         rest = options.open_model(prepend_to, quiet=quiet)
         with options.about(f"{kind} + {prepend_to}"):
-            model = _prepended(model, rest)
+            if state.METADATA_KEY in rest.metadata:
+                raise GraftError("the model streams, and a front end takes whole utterances; convert a Vosk folder")
+            model = prepended(build, rest, lengths=lengths)
+    else:
+        model = Model.from_proto(build(lengths))
     size = options.write_model(model, output, external_data=external_data, quiet=quiet)
     if not quiet:
         summary.print_written(model, output, size)
+
+
+def _builder(kind: str, settings: list[conf.Setting]) -> Callable[[bool], ModelProto]:
+    if kind.lower() in _BUILDERS:
+        return functools.partial(_BUILDERS[kind.lower()], settings)
+    if not Path(kind).exists():
+        raise typer.BadParameter(f"{kind!r} is not one of {_KINDS}", param_hint="KIND")
+    if settings:
+        raise GraftError(f"{kind} has the settings of this front end: change them there, and not by {settings[0].name}")
+    return lambda lengths: preprocessor(kind, lengths=lengths)
 
 
 def _settings(words: list[str]) -> Iterator[conf.Setting]:
@@ -85,33 +98,3 @@ def _settings(words: list[str]) -> Iterator[conf.Setting]:
         else:
             flags.append(word)
     return map(conf.parse_flag, flags)
-
-
-def _prepended(front: Model, rest: Model) -> Model:
-    ours, theirs = Sound.of(front), Sound.of(rest)
-    assert ours
-    if state.METADATA_KEY in rest.metadata:
-        raise GraftError("the model streams, and this front end takes whole utterances; convert a Vosk folder instead")
-    if theirs and theirs.sample_rate != ours.sample_rate:
-        raise GraftError(
-            f"the model's metadata says {theirs.sample_rate:g} Hz, but the front end takes {ours.sample_rate:g}; "
-            "give --sample-frequency (for log-mel, --sample-rate)"
-        )
-    rest.metadata |= front.metadata
-    return merge(front, rest, connect=[("features", _feature_input(rest))])
-
-
-def _feature_input(model: Model) -> str:
-    inputs = required_inputs(model)
-    fitting = [v.name for v in inputs if v.dtype and v.dtype.is_float and (v.shape is None or v.rank == 3)]
-    if len(fitting) == 1:
-        return fitting[0]
-    if named := [name for name in fitting if name in ("features", "input_features", "input")]:
-        return named[0]
-    if not fitting:
-        listed = ", ".join(f"{value.name!r} {value.known}" for value in inputs) or "none"
-        raise GraftError(f"the model has no input for features, which are floats of rank 3; its inputs are {listed}")
-    raise GraftError(
-        f"the features could feed any of {', '.join(map(repr, fitting))}: write the front end alone, "
-        "and choose with `onnxgraft merge --connect features=NAME`"
-    )

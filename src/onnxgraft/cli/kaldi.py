@@ -71,6 +71,7 @@ def command(
     ] = None,
     int8: Annotated[bool, _flag("int8", "Store 8-bit weights, and multiply integers.")] = False,
     reduce_range: Annotated[bool, _flag("reduce-range", "With --int8: 7-bit weights, for x86 without VNNI.")] = False,
+    lengths: Annotated[bool, _flag("lengths", "Take padded batches, with an input `lengths`.")] = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Convert a Kaldi network or a Vosk folder to standard ONNX.
@@ -94,6 +95,7 @@ def command(
         frames_per_chunk=frames_per_chunk,
         int8=int8,
         reduce_range=reduce_range,
+        lengths=lengths,
     )
     parts = (file for file in (*model.glob("*"), *model.glob("*/*")) if not file.suffix.startswith(".onnx"))
     options.spare_inputs(output, (model, feature_transform, class_frame_counts, *parts))
@@ -108,3 +110,5 @@ def command(
             shown.append(("State", f"{(len(rows) - len(shown)) // 2} pairs", "see the metadata onnxgraft.streaming"))
         console.table(shown, "<<<")
         console.result(f"Wrote {console.plain(output)} ({console.in_bytes(size)}).")
+        if not streaming and (model / "ivector").is_dir():
+            console.result("For words, convert with --streaming: silence spoils this model's single i-vector.")

@@ -1,6 +1,6 @@
 """`onnxgraft run`."""
 
-import time
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from onnxgraft.cli import console, options
-from onnxgraft.errors import GraftError
+from onnxgraft.cli.progress import Tally
 from onnxgraft.running import tables
 from onnxgraft.running.arrays import Ivectors
-from onnxgraft.running.results import Write, files_of, writing
+from onnxgraft.running.batches import Batches, Item
+from onnxgraft.running.results import Result, files_of, writing
 from onnxgraft.running.runner import Runner, Settings
 from onnxgraft.running.streaming import runner_for
 
-_PROGRESS_SECONDS = 2
+_Results = Iterator[tuple[str, Result]]
 
 
 def command(
@@ -41,6 +42,9 @@ def command(
         int | None,
         typer.Option(min=1000, max=1_000_000, metavar="HZ", help="The model's rate, if its metadata has none."),
     ] = None,
+    batch: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Run N entries of a table at once, in a model made with --lengths.")
+    ] = 1,
     channel: options.Channel = None,
     threads: options.Threads = None,
     providers: options.Providers = None,
@@ -62,14 +66,18 @@ def command(
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
             runner = runner_for(loaded, Settings(sample_rate, channel, threads, options.words(providers)))
             runner.require_inputs(by_name=_kind(source) == ".npz", has_ivectors=bool(ivectors))
-        vectors, failed = Ivectors(ivectors, allow_pipes), 0
+            batches = Batches(runner) if batch > 1 and table else None
+        vectors, tally = Ivectors(ivectors, allow_pipes), Tally(quiet=quiet)
         if table:
-            done, failed = _run_table(runner, tables.entries(table, allow_pipes), vectors, write, quiet=quiet)
-            if not done:
-                raise GraftError(f"{source}: {'no entry could be run' if failed else 'the table is empty'}")
-            written = (
-                f"{done:,} of {done + failed:,} entries" if failed else f"{done:,} entr{'ies' if done > 1 else 'y'}"
+            entries = tally.through(tables.entries(table, allow_pipes))
+            results = (
+                _batched(batches, batch, entries, vectors, tally) if batches else _each(runner, entries, vectors, tally)
             )
+            for key, result in results:
+                with tally.trying(key):
+                    write(key, result)
+                    tally.done += 1
+            written = tally.summary(source)
         else:
             key = "_".join(Path(source).stem.split()) or "-"
             with console.working(f"Running {model}", quiet=quiet):
@@ -77,7 +85,7 @@ def command(
     if not quiet:
         say = console.note if output.strip().endswith(":-") else console.result
         say(console.plain(f"Wrote {output}: {written}."))
-    raise typer.Exit(1 if failed else 0)
+    raise typer.Exit(1 if tally.failed else 0)
 
 
 def _spare_inputs(output: str, source: str, others: list[Path]) -> None:
@@ -93,28 +101,23 @@ def _kind(place: str) -> str:
     return Path(place).suffix.lower() if table is None else "ark" if "ark" in table.flags else "scp"
 
 
-def _run_table(
-    runner: Runner, entries: Iterator[tables.Entry], ivectors: Ivectors, write: Write, *, quiet: bool
-) -> tuple[int, int]:
-    """Returns how many entries were written, and how many were not."""
-    done, failed, reported = 0, 0, time.monotonic()
-    try:
+def _each(runner: Runner, entries: Iterator[tables.Entry], ivectors: Ivectors, tally: Tally) -> _Results:
+    for entry in entries:
+        with tally.trying(entry.key):
+            with entry.open() as content:
+                result = runner.entry(content, ivectors.of(entry.key))
+            yield entry.key, result
+
+
+def _batched(
+    batches: Batches, size: int, entries: Iterator[tables.Entry], ivectors: Ivectors, tally: Tally
+) -> _Results:
+    def read() -> Iterator[Item]:
         for entry in entries:
-            try:
-                with entry.open() as content:
-                    result = runner.entry(content, ivectors.of(entry.key))
-                write(entry.key, result)
-                done += 1
-            except GraftError as error:
-                console.note(console.plain(f"error: {entry.key[:200]}: {error}"))
-                failed += 1
-            if not quiet and time.monotonic() > reported + _PROGRESS_SECONDS:
-                console.note(console.plain(f"{done + failed:,} done, up to {entry.key[:200]} ..."))
-                reported = time.monotonic()
-    except GraftError as error:
-        # The rest of a damaged archive cannot be found, but the results so far are worth keeping.
-        if not done:
-            raise
-        console.note(console.plain(f"error: {error}"))
-        failed += 1
-    return done, failed
+            with tally.trying(entry.key), entry.open() as content:
+                yield batches.item(entry.key, batches.runner.item(content), ivectors.of(entry.key))
+
+    waiting = read()
+    while items := list(itertools.islice(waiting, size)):
+        with tally.trying(*(keys := [item.key for item in items])):
+            yield from zip(keys, batches.results(items), strict=True)

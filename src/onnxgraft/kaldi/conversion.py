@@ -28,6 +28,7 @@ def convert(
     frames_per_chunk: int | None = None,
     int8: bool = False,
     reduce_range: bool = False,
+    lengths: bool = False,
 ) -> ModelProto:
     """Converts a Kaldi network, or a Vosk folder, to standard ONNX. Options mean what Kaldi's flags mean.
 
@@ -47,6 +48,7 @@ def convert(
         frames_per_chunk: With `streaming`: the input frames in a chunk (default 50), rounded up as in Kaldi.
         int8: Store 8-bit weights, and multiply integers.
         reduce_range: With `int8`: 7-bit weights, for x86 processors without VNNI.
+        lengths: Take a padded batch with its `lengths`, and also give each item's rows as `output_lengths`.
     """
     options = Options(
         frame_subsampling_factor=frame_subsampling_factor,
@@ -63,6 +65,7 @@ def convert(
         frames_per_chunk=frames_per_chunk,
         int8=bool(int8),
         reduce_range=bool(reduce_range),
+        lengths=bool(lengths),
     )
     return convert_path(Path(path), options).to_proto()
 

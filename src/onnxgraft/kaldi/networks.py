@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.io.kaldi import opened
-from onnxgraft.ir import DType
+from onnxgraft.ir import DType, Value
 from onnxgraft.kaldi.compiler.build import build_network
 from onnxgraft.kaldi.formats.files import Nnet, read_nnet
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
@@ -25,7 +26,7 @@ from onnxgraft.passes.optimizing import optimized
 
 METADATA_KEY = "onnxgraft.kaldi"
 VERSION = 1
-_FOR_ALL = ("streaming", "frames_per_chunk", "int8", "reduce_range")
+_FOR_ALL = ("streaming", "frames_per_chunk", "int8", "reduce_range", "lengths")
 
 
 @contextlib.contextmanager
@@ -71,23 +72,29 @@ def network_metadata(network: Network, options: Options) -> dict[str, str]:
     return {METADATA_KEY: json.dumps(facts)}
 
 
+def declare_output(op: ModelBuilder, scores: Sequences, name: str, shape: list[int | str]) -> Value:
+    if name in (value.name for value in op.graph.inputs):
+        raise GraftError(f"the output cannot be {name!r}, which is the name of an input")
+    output = op.output(scores.data, name, ["batch", *shape])
+    scores.output_lengths(op, f"{name}_lengths")
+    return output
+
+
 def network_model(path: Path, options: Options) -> Model:
     """The network in one file as a model of its own, optimised."""
     with opened_nnet(path) as nnet:
         network = network_of(nnet, options)
         op = ModelBuilder(network.generation)
-        features = op.input("input", DType.FLOAT, ["batch", "frames", network.input_dim])
+        features = Sequences.input(op, "input", ["frames", network.input_dim], padded=options.lengths)
         ivector = op.input("ivector", DType.FLOAT, ["batch", network.ivector_dim]) if network.ivector_dim else None
         state = State(op) if options.streaming else None
-        scores, delay = build_network(op, network, options, features, ivector, state)
-        if network.output_name in (value.name for value in op.graph.inputs):
-            raise GraftError(f"the output cannot be {network.output_name!r}, which is the name of an input")
+        scores, delay, _ = build_network(op, network, options, features, ivector, state)
         same_rate = not state and (options.frame_subsampling_factor or 1) == 1
         rows = [] if options.xvector else ["frames" if same_rate else "output_frames"]
-        scores = op.output(scores, network.output_name, ["batch", *rows, network.output.dim])
+        output = declare_output(op, scores, network.output_name, [*rows, network.output.dim])
         metadata = network_metadata(network, options)
         if state:
-            metadata |= state.declare(features, scores, chunk_frames(network, options), delay)
+            metadata |= state.declare(features.data, output, chunk_frames(network, options), delay)
         model = op.model()
         model.metadata = metadata
         return optimized(model.copy)

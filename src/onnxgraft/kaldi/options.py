@@ -32,6 +32,7 @@ class Options:
     frames_per_chunk: int | None = None
     int8: bool = False
     reduce_range: bool = False
+    lengths: bool = False
 
     def __post_init__(self) -> None:
         for name, least in {"frame_subsampling_factor": 1, "min_chunk_size": 0, "frames_per_chunk": 1}.items():
@@ -46,6 +47,8 @@ class Options:
         }.items():
             if name in given and base not in given:
                 raise GraftError(f"{flag(name)} applies only with {flag(base)}")
+        if self.lengths and self.streaming:
+            raise GraftError("--lengths is for batches of whole utterances, and does not go with --streaming")
         if self.xvector and (self.use_priors or self.frame_subsampling_factor not in (None, 1)):
             raise GraftError("--xvector gives one vector, to which neither priors nor subsampling apply")
 

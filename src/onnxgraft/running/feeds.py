@@ -12,7 +12,7 @@ from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.ir import Array
 from onnxgraft.kaldi import networks
 from onnxgraft.model import Model
-from onnxgraft.running.runner import may_be_waveform
+from onnxgraft.running.runner import lengths_input, may_be_waveform
 from onnxgraft.running.sound import read_sound
 from onnxgraft.runtime.feeds import Feed, Feeds, read_npz, required_inputs
 
@@ -51,7 +51,7 @@ def _is_sound(file: Path) -> bool:
 
 
 def _takes_waveform(model: Model) -> bool:
-    match required_inputs(model):
+    match [value for value in required_inputs(model) if value is not lengths_input(model)]:
         case [value] if value.dtype and value.dtype.is_float:
             return may_be_waveform(value)
     return False
@@ -65,4 +65,5 @@ def _waveform(model: Model, sound: Sound, path: Path) -> dict[str, Array]:
             raise GraftError(f"this is sound, but the model takes {listed or 'nothing'}: give an .npz file")
         as_kaldi = networks.METADATA_KEY in model.metadata
         samples = np.concatenate(list(read_sound(file, sound.sample_rate, as_kaldi=as_kaldi)))
-    return {inputs[0].name: samples[(None,) * (len(inputs[0].shape or (1, 1)) - 1)]}
+    feed = {inputs[0].name: samples[(None,) * (len(inputs[0].shape or (1, 1)) - 1)]}
+    return feed | {lengths.name: np.array([len(samples)])} if (lengths := lengths_input(model)) else feed

@@ -1,5 +1,6 @@
 """Running a model on one input: an utterance, or arrays by name."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxgraft.audio.interface import Sound, warn_if_unscaled
-from onnxgraft.errors import GraftError, about
+from onnxgraft.audio.sequences import LENGTHS
+from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi import networks
 from onnxgraft.model import Model
@@ -35,6 +37,18 @@ def may_be_waveform(value: Value) -> bool:
     return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
 
 
+def lengths_input(model: Model) -> Value | None:
+    """That of a model for padded batches."""
+    named = (value for value in required_inputs(model)[1:] if value.name == LENGTHS and len(value.shape or ()) == 1)
+    return next((value for value in named if value.dtype and value.dtype.is_integer), None)
+
+
+def lengths_output(model: Model) -> Value | None:
+    """The one that gives the number of rows of each item."""
+    found = [v for v in model.graph.outputs[1:] if v.dtype and v.dtype.is_integer and len(v.shape or ()) == 1]
+    return found[0] if len(found) == 1 else None
+
+
 class Runner:
     """Runs a model on whole utterances."""
 
@@ -42,7 +56,8 @@ class Runner:
         self.model, self.sound, self.settings = model, Sound.of(model), settings
         if rate := settings.sample_rate:
             self.sound = (self.sound or Sound(rate))._replace(sample_rate=rate)
-        self.inputs = required_inputs(model)
+        self.lengths = lengths_input(model)
+        self.inputs = [value for value in required_inputs(model) if value is not self.lengths]
         self._load()
 
     def _load(self) -> None:
@@ -80,33 +95,42 @@ class Runner:
             return self.entry(content, ivector)
 
     def entry(self, content: tables.Content, ivector: Array | None) -> Result:
-        """Of a table. In Kaldi's text, a matrix of one row looks like a vector."""
-        takes_rows = not self._takes_waveform and len(self.inputs[0].shape or ()) == 3
-        return self.utterance(
-            np.atleast_2d(content) if takes_rows and isinstance(content, np.ndarray) else content, ivector
-        )
+        """Of a table."""
+        return self._run_pieces(self._pieces(self._as_rows(content)), ivector)
 
-    def utterance(self, content: tables.Content, ivector: Array | None) -> Result:
+    def item(self, content: tables.Content) -> Array:
+        """An entry of a table, read and checked, to become part of a batch."""
+        whole = np.concatenate(list(self._pieces(self._as_rows(content))))
+        require_fit(whole[None], self.inputs[0])
+        if self._takes_waveform:
+            self._require_sound(whole.dtype, len(whole))
+        return whole
+
+    def _as_rows(self, content: tables.Content) -> tables.Content:
+        """In Kaldi's text, a matrix of one row looks like a vector."""
+        takes_rows = not self._takes_waveform and len(self.inputs[0].shape or ()) == 3
+        return np.atleast_2d(content) if takes_rows and isinstance(content, np.ndarray) else content
+
+    def _pieces(self, content: tables.Content) -> Iterable[Array]:
         """`content` has no batch axis."""
         first = self.inputs[0]
         if isinstance(content, np.ndarray):
             if self._takes_waveform and content.ndim != 1:
                 raise GraftError(f"this is an array {list(content.shape)}, but the model takes sound")
-            return self._run_pieces([content], ivector)
+            return [content]
         if self.sound is None or not self._takes_waveform:
             raise GraftError(
                 f"this is no array, and the model's input {first.name!r} is {first.known}. "
                 "If that is sound, give its --sample-rate; if features, add them with `onnxgraft features --prepend-to`"
             )
         as_kaldi = networks.METADATA_KEY in self.model.metadata
-        pieces = read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self.settings.channel)
-        return self._run_pieces(pieces, ivector)
+        return read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self.settings.channel)
 
     def array(self, array: Array, ivector: Array | None) -> Result:
         """`array` may have the batch axis."""
         first = self.inputs[0]
         if first.shape is not None and 0 < array.ndim < first.rank:
-            return self.utterance(array, ivector)
+            return self._run_pieces(self._pieces(array), ivector)
         return self.batch({first.name: array}, ivector)
 
     def batch(self, arrays: Mapping[str, Any], ivector: Array | None = None) -> Result:
@@ -116,7 +140,13 @@ class Runner:
         if self._takes_waveform and isinstance(waveform := feed.get(self.inputs[0].name), np.ndarray):
             require_fit(waveform, self.inputs[0])
             self._require_sound(waveform.dtype, waveform.shape[-1] if waveform.ndim else 1)
-        return self._compute(feed)
+        if not self.lengths or LENGTHS in feed or np.ndim(data := feed.get(self.inputs[0].name, 0)) < 2:
+            return self._compute(feed)
+        result = self._compute(feed | {LENGTHS: np.full(len(data), np.shape(data)[1])})
+        # They say nothing where no item is padded.
+        if len(result.outputs) > 1 and (counts := lengths_output(self.model)):
+            del result.outputs[counts.name]
+        return result
 
     def _compute(self, feed: dict[str, Any]) -> Result:
         feed = checked_feed(self.model, feed)
@@ -152,6 +182,10 @@ class Runner:
                 f"the sound is shorter than one frame: it has {samples} samples "
                 f"at {self.sound.sample_rate:g} Hz, and the model needs {self.sound.min_samples}"
             )
+        if self.sound.max_samples and samples > self.sound.max_samples:
+            seconds = self.sound.max_samples / self.sound.sample_rate
+            message = f"the model hears only the first {seconds:.3g} s of a sound: cut longer ones into pieces"
+            warnings.warn(message, GraftWarning, stacklevel=1)
 
 
 def _with_batch(array: Array, value: Value, *, any_axes: bool = False) -> Array:

@@ -12,6 +12,7 @@ from tests.audio.references import wav_bytes
 from tests.audio.signals import voice
 from tests.kaldi.vosk.folders import CASES, OTHER_RATES, RATE, SOUNDS, SPEAKERS, VARIANTS
 from tests.support.oracle import run, session
+from tests.support.padding import padded
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -22,6 +23,22 @@ def test_scores_are_kaldis_whatever_else_is_in_the_batch(variant, converted, exp
     for key, sound in SOUNDS.items():
         got = scores({"waveform": np.stack([sound[::-1] * 2, sound])})[0][1]
         np.testing.assert_allclose(got, expected[f"{variant} {key} scores"], atol=2e-3, strict=True)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_scores_are_kaldis_in_a_padded_batch(variant, converted, expected):
+    batch, lengths = padded(list(SOUNDS.values()))
+    results = run(converted(variant, lengths=True), {"waveform": batch, "lengths": lengths})
+    for key, scores, rows in zip(SOUNDS, *results, strict=True):
+        np.testing.assert_allclose(scores[:rows], expected[f"{variant} {key} scores"], atol=2e-3, strict=True)
+
+
+def test_speaker_vectors_in_a_padded_batch_are_those_alone():
+    batch, lengths = padded(list(SOUNDS.values()))
+    vectors = run(kaldi.convert(CASES / "speaker", lengths=True), {"waveform": batch, "lengths": lengths})[0]
+    alone = session(kaldi.convert(CASES / "speaker"))
+    for sound, got in zip(SOUNDS.values(), vectors, strict=True):
+        np.testing.assert_allclose(got, alone({"waveform": sound[None]})[0][0], atol=2e-3)
 
 
 def test_the_fixtures_would_show_a_wrong_ivector(converted, expected):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Value
 from onnxgraft.kaldi.compiler.arrange import project_before_splicing, separate_loops
@@ -18,16 +19,18 @@ from onnxgraft.model_builder import ModelBuilder
 
 
 class Built(NamedTuple):
-    scores: Value
+    scores: Sequences
     # In a stream: the scores of frame t are out once the frames up to t + delay are in.
     delay: int = 0
+    # The input frames beyond which an x-vector reads nothing.
+    max_frames: int | None = None
 
 
 def build_network(
     op: ModelBuilder,
     network: Network,
     options: Options,
-    features: Value,
+    features: Sequences,
     ivector: Value | None = None,
     state: State | None = None,
 ) -> Built:
@@ -48,12 +51,15 @@ def build_network(
     op.scope = "time"
     clock: Clock
     if state:
-        clock = Chunk(op, whole, Schedule(output, subsampling, network.padding, streaming=True), features, state)
+        clock = Chunk(op, whole, Schedule(output, subsampling, network.padding, streaming=True), features.data, state)
     else:
         least = MIN_CHUNK_SIZE if options.min_chunk_size is None else options.min_chunk_size
         clock = Utterance(op, whole, features, least if options.xvector else 0)
     quantized = choose_quantized(whole.signals, 7 if options.reduce_range else 8) if options.int8 else {}
     emitter = Emitter(clock, ivector, quantized)
-    scores = op.Squeeze(emitter.row(), axes=[1]) if options.xvector else clock.trimmed(emitter.rows())
+    if options.xvector:
+        scores = features.with_all_rows(op, op.Squeeze(emitter.row(), axes=[1]), 1)
+    else:
+        scores = features.holding(clock.trimmed(emitter.rows()), lambda frames: clock.divided_up(frames, subsampling))
     op.scope = outer_scope
-    return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0)
+    return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0, whole.max_frames())

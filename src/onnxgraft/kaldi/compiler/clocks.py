@@ -1,6 +1,6 @@
 """Where a run lies in the utterance. This is all that differs between a whole utterance and a stream.
 
-Counts and times are integer scalars in the graph.
+Counts and times are integer scalars in the graph. In a padded batch, those of the utterance's end are `[batch, 1]`.
 """
 
 import abc
@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.compiler.grid import Grid
 from onnxgraft.kaldi.compiler.schedule import Schedule
-from onnxgraft.kaldi.signals.availability import Availability
+from onnxgraft.kaldi.signals.availability import MAX_REACH, Availability
 from onnxgraft.kaldi.state import State
 from onnxgraft.model_builder import ModelBuilder
 
@@ -26,6 +27,7 @@ class Clock(abc.ABC):
     # The utterance's last frame so far, and the last time at which the input counts as available.
     last_frame: Value
     horizon: Value
+    lengths: Value | None = None
 
     def __init__(self, op: ModelBuilder, schedule: Schedule, features: Value) -> None:
         self.op, self.schedule, self._features = op, schedule, features
@@ -92,7 +94,7 @@ class Clock(abc.ABC):
         return self.plus(self.sequence(grid, grid.times(np.arange(grid.rows_per_block)), grid.period), self.origin)
 
     def available(self, when: Availability, grid: Grid) -> Value:
-        """`[1, rows, 1]`"""
+        """`[1, rows, 1]`, or in a padded batch `[batch, rows, 1]`."""
         op, time = self.op, self.time(grid)
         times, needs, steps = self.schedule.timeline.table(when)
         finite = np.isfinite(needs)
@@ -101,7 +103,7 @@ class Clock(abc.ABC):
             mask = op.And(op.GreaterOrEqual(time, start), op.LessOrEqual(self.plus(time, int(ahead)), self.horizon))
         else:
             mask = op.LessOrEqual(self._looked_up(time, times, needs, steps), self.horizon)
-        return op.Reshape(mask, [1, -1, 1])
+        return op.Reshape(mask, [0 if self.lengths else 1, -1, 1])
 
     def _looked_up(self, time: Value, times: Array, needs: Array, steps: Array) -> Value:
         """The need at each time, from a `Timeline`'s table without the rows that only repeat."""
@@ -125,23 +127,23 @@ def even_step(head: Array, stride: int) -> int | None:
 class Utterance(Clock):
     """One run computes it all. An input shorter than `least_frames` is lengthened at both ends."""
 
-    def __init__(self, op: ModelBuilder, schedule: Schedule, features: Value, least_frames: int = 0) -> None:
-        super().__init__(op, schedule, features)
-        self.last_frame = op.Sub(self._frames, 1)
-        length = op.Max(self._frames, least_frames) if least_frames > 1 else self._frames
-        self._lead = None if length is self._frames else op.Div(op.Sub(length, self._frames), 2)
+    def __init__(self, op: ModelBuilder, schedule: Schedule, features: Sequences, least_frames: int = 0) -> None:
+        super().__init__(op, schedule, features.data)
+        self._input, self.lengths = features, features.lengths
+        own = self.lengths or self._frames
+        length, longest = (op.Max(n, least_frames) if least_frames > 1 else n for n in (own, self._frames))
+        self.last_frame = op.Sub(own, 1)
+        self._lead = None if length is own else op.Div(op.Sub(length, own), 2)
         self.horizon = self._horizon(length)
-        self.blocks = self.divided_up(length, schedule.period)
+        self.blocks = self.divided_up(longest, schedule.period)
         if math.isfinite(schedule.useful_blocks):
             self.blocks = op.Min(self.blocks, int(schedule.useful_blocks))
 
     def features(self, grid: Grid) -> Value:
-        if grid == Grid.every(1, 0, 0, 1) and self.blocks is self._frames:
+        if grid == Grid.every(1, 0, 0, 1) and self.blocks is self._frames and not self.lengths:
             return self._features
-        op, time = self.op, self.time(grid)
-        return op.Gather(
-            self._features, op.Clip(op.Sub(time, self._lead) if self._lead else time, 0, self.last_frame), axis=1
-        )
+        time = self.time(grid)
+        return self._input.at(self.op, self.op.Sub(time, self._lead) if self._lead else time)
 
     def trimmed(self, scores: Value) -> Value:
         if self.schedule.outputs.rows == 1:
@@ -176,7 +178,8 @@ class Chunk(Clock):
         self.blocks = op.Max(self._new_blocks, 1)
         self.origin = self.times(self._first_block, period)
         self.last_frame = op.Sub(self._received, 1)
-        self.horizon = op.Where(final, self._horizon(self._received), _DISTANT)
+        # Until the end, all that can be reached. `_DISTANT` would not do: OpenVINO's integers saturate at 32 bits.
+        self.horizon = op.Where(final, self._horizon(self._received), op.Add(self._received, 4 * MAX_REACH))
 
     def _ready(self, frames: Value) -> Value:
         """The first block that so many frames do not complete."""

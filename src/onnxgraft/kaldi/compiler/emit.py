@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.compiler.clocks import END, Clock, even_step
 from onnxgraft.kaldi.compiler.grid import Grid
 from onnxgraft.kaldi.compiler.loop import Loop
 from onnxgraft.kaldi.compiler.products import Quantized, product
 from onnxgraft.kaldi.compiler.recurrence import Recurrence
-from onnxgraft.kaldi.signals.blocks import shaped
 from onnxgraft.kaldi.signals.kinds import (
     Affine,
     Append,
@@ -123,12 +123,12 @@ class Emitter:
 
     def _clamped_splice(self, signal: ClampedSplice, grid: Grid) -> Value:
         op, clock, (source,) = self._op, self._clock, signal.operands
-        times = op.Add(op.Unsqueeze(clock.time(grid), axes=[1]), signal.offsets)
+        times = op.Reshape(op.Add(op.Unsqueeze(clock.time(grid), axes=[1]), signal.offsets), [-1])
         start = self._schedule.held[source].first
         rows = op.Sub(op.Min(op.Max(times, 0), clock.last_frame), clock.origin)
         # Rows outside the utterance, which nothing reads, may point outside what is held.
         inside = op.Clip(clock.plus(rows, -start), 0, op.Sub(clock.rows(self._schedule.held[source]), 1))
-        return shaped(op, op.Gather(self._values[source], inside, axis=1), signal.dim)
+        return op.Reshape(Sequences(self._values[source], clock.lengths).picked(op, inside), [0, -1, signal.dim])
 
     def _window_sum(self, signal: WindowSum, grid: Grid) -> Value:
         op, clock, offsets = self._op, self._clock, signal.offsets
@@ -159,7 +159,7 @@ class Emitter:
 
         for signal in plan.members:
             self._op.scope = loop.body.scope = signal.name
-            masks = [loop.per_turn(mask, 1, 1) for mask in self._masks(signal)]
+            masks = [loop.per_turn(mask, "batch" if self._clock.lengths else 1, 1) for mask in self._masks(signal)]
             loop.now[signal] = self._frames(loop.body, signal, masks + [operand(signal, x) for x in signal.operands])
         for signal, value in loop.close().items():
             self._hold(signal, value)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.audio.framing import size_of
 from onnxgraft.audio.limits import require_count
+from onnxgraft.audio.sequences import Sequences
+from onnxgraft.audio.sizes import size_of
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.vosk.files import checked, reading
@@ -18,34 +19,43 @@ _MAX_WINDOW = 100_000
 
 
 class Frames(NamedTuple):
-    """The latest features `[batch, n, dim]` of an utterance: its frames from `start` to `stop`."""
+    """The latest features `[batch, n, dim]` of an utterance: its frames from `start` to `stop`.
+
+    In a padded batch, the items end at their `lengths`.
+    """
 
     features: Value
     start: Value
     stop: Value
+    lengths: Value | None = None
 
     @classmethod
-    def whole(cls, op: Builder, features: Value) -> "Frames":
-        return cls(features, op.constant(0, DType.INT64), size_of(op, features))
+    def whole(cls, op: Builder, features: Sequences) -> "Frames":
+        return cls(features.filled(op), op.constant(0, DType.INT64), size_of(op, features.data), features.lengths)
 
     def at(self, op: Builder, times: Value) -> Value:
         return op.Gather(self.features, op.Sub(times, self.start), axis=1)
 
     def sums(self, op: Builder, starts: Value, stops: Value, *, squared: bool = False) -> Value:
-        """For each window, the sum of its frames. Differences of running sums need double precision."""
-        terms = op.Cast(op.Pad(self.features, pads=[0, 1, 0, 0, 0, 0]), to=DType.DOUBLE)
-        running = self._replace(features=op.CumSum(op.Mul(terms, terms) if squared else terms, 1))
+        """For each window, the sum of its frames."""
+        running = self._replace(features=_running_sums(op, self.features, squared=squared))
         return op.Sub(running.at(op, stops), running.at(op, starts))
 
 
-def centred_cmn(op: Builder, features: Value, window: int) -> Value:
+def _running_sums(op: Builder, features: Value, *, squared: bool = False) -> Value:
+    """Of the frames before each time. Their differences need double precision."""
+    terms = op.Cast(op.Pad(features, pads=[0, 1, 0, 0, 0, 0]), to=DType.DOUBLE)
+    return op.CumSum(op.Mul(terms, terms) if squared else terms, 1)
+
+
+def centred_cmn(op: Builder, features: Sequences, window: int) -> Sequences:
     """`apply-cmvn-sliding --center`: near an end, the window stops moving."""
-    frames = Frames.whole(op, features)
-    starts = op.Sub(op.Range(0, frames.stop, 1), window // 2)
-    starts = op.Max(op.Min(starts, op.Sub(frames.stop, window)), 0)
-    size = op.Min(frames.stop, window)
-    means = op.Div(frames.sums(op, starts, op.Add(starts, size)), op.Cast(size, to=DType.DOUBLE))
-    return op.Sub(features, op.Cast(means, to=DType.FLOAT))
+    frames, running = features.counts(op), features.holding(_running_sums(op, features.data))
+    starts = op.Sub(op.Range(0, size_of(op, features.data), 1), window // 2)
+    starts, size = op.Max(op.Min(starts, op.Sub(frames, window)), 0), op.Min(frames, window)
+    sums = op.Sub(running.picked(op, op.Add(starts, size)), running.picked(op, starts))
+    means = op.Div(sums, op.Cast(op.Reshape(size, [-1, 1, 1]), to=DType.DOUBLE))
+    return features.holding(op.Sub(features.data, op.Cast(means, to=DType.FLOAT)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.audio.framing import between, size_of, vector
+from onnxgraft.audio.framing import loop_body
+from onnxgraft.audio.sequences import Sequences
+from onnxgraft.audio.sizes import between, size_of, vector
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.vosk.cmvn import Frames
 from onnxgraft.kaldi.vosk.extractor import Extractor, Mixture, Subspace
@@ -54,33 +56,44 @@ def _next_solve(op: Builder, count: Value) -> Value:
 def updated(
     op: ModelBuilder, extractor: Extractor, estimate: Estimate, frames: Frames, start: Value, stop: Value
 ) -> Estimate:
-    """`estimate` with the frames from `start` to `stop` added. Both are values of `frames_used`."""
+    """`estimate` with the frames from `start` to `stop` added. Both are values of `frames_used`.
+
+    Each item of a padded batch lags by whole periods, so that all end at `stop`. Before its start, nothing is added.
+    """
     splice = extractor.splice
     times = op.Range(op.Sub(start, splice.left_context), op.Add(stop, splice.right_context), 1)
     # The edge frames repeat. A stream that has no frame yet reads its empty history, and uses none of it.
     times = op.Min(op.Max(times, 0), op.Sub(frames.stop, 1))
     steps = op.Unsqueeze(op.Range(0, op.Sub(stop, start), 1), axes=[1])
-    neighbours = op.Add(steps, splice.offsets + splice.left_context)
+    neighbours = op.Reshape(op.Add(steps, splice.offsets + splice.left_context), [-1])
+    lag = None
+    if frames.lengths:
+        lag = op.Sub(stop, frames_used(op, frames.lengths))
+        neighbours = op.Max(op.Min(op.Sub(neighbours, lag), op.Add(frames.lengths, splice.left_context - 1)), 0)
     weights, bias = _floats(op, extractor.lda_weights), _floats(op, extractor.lda_bias)
 
     def projected(features: Value) -> Value:
-        spliced = op.Reshape(op.Gather(features, neighbours, axis=1), [0, 0, len(extractor.lda_weights)])
-        return op.Add(op.MatMul(spliced, weights), bias)
+        spliced = Sequences(features, frames.lengths).picked(op, neighbours)
+        return op.Add(op.MatMul(op.Reshape(spliced, [0, -1, len(extractor.lda_weights)]), weights), bias)
 
     # Normalised features choose the Gaussians, but the raw ones are what the i-vector describes.
     posteriors = _posteriors(op, extractor.mixture, projected(extractor.cmvn.at(op, frames, times)))
     points = projected(frames.at(op, times))
+    if lag:
+        begun = op.GreaterOrEqual(op.Range(0, size_of(op, posteriors), 1), lag)
+        posteriors = op.Mul(posteriors, op.Unsqueeze(op.Cast(begun, to=DType.FLOAT), axes=[2]))
 
     first_stop = op.Max(_next_solve(op, start), op.Sub(stop, PERIOD * (_SOLVES - 1)))
     stops = op.Range(first_stop, op.Add(stop, 1), PERIOD)
-    body, turn, going = _loop_body(op, "period")
+    body, turn, going = loop_body(op, "period")
     begin = body.input("begin", DType.INT64, [])
     old = Estimate(*(body.input(name, DType.FLOAT, shape) for name, shape in estimate_shapes(extractor.dim).items()))
     end = body.Gather(stops, turn)
     period = (between(body, x, body.Sub(begin, start), body.Sub(end, start)) for x in (posteriors, points))
     quadratic, linear = map(body.Add, old, _statistics(body, extractor.subspace, *period))
     # Beyond the count limit, the prior grows with the data.
-    prior = body.Max(body.Mul(body.Cast(end, to=DType.FLOAT), _POSTERIOR_SCALE / _MAX_COUNT), 1.0)
+    heard = body.Unsqueeze(body.Sub(end, lag), axes=[2]) if lag else end
+    prior = body.Max(body.Mul(body.Cast(heard, to=DType.FLOAT), _POSTERIOR_SCALE / _MAX_COUNT), 1.0)
     matrix = body.Add(quadratic, body.Mul(prior, body.EyeLike(body.ConstantOfShape([extractor.dim] * 2))))
     ivector = _conjugate_gradients(body, matrix, linear, old.ivector, extractor.dim)
     results = _loop(op, body, size_of(op, stops, axis=0), [start, *estimate], [going, end, quadratic, linear, ivector])
@@ -131,7 +144,7 @@ def _conjugate_gradients(op: ModelBuilder, matrix: Value, target: Value, guess: 
     residual = op.Sub(op.Unsqueeze(target, axes=[1]), op.MatMul(guess, matrix))
     initial = [guess, residual, residual, dot(op, residual, residual)]
 
-    body, _, going = _loop_body(op, "step")
+    body, _, going = loop_body(op, "step")
     x, residual, direction = (body.input(n, DType.DOUBLE, ["batch", 1, dim]) for n in ("x", "residual", "direction"))
     error = body.input("error", DType.DOUBLE, ["batch", 1, 1])
     image = body.MatMul(direction, matrix)
@@ -141,11 +154,6 @@ def _conjugate_gradients(op: ModelBuilder, matrix: Value, target: Value, guess: 
     direction = body.Add(residual, body.Mul(body.Div(next_error, error), direction))
     solution = _loop(op, body, min(_STEPS, dim + 5), initial, [going, x, residual, direction, next_error])[0]
     return op.Cast(op.Squeeze(solution, axes=[1]), to=DType.FLOAT)
-
-
-def _loop_body(op: ModelBuilder, name: str) -> tuple[ModelBuilder, Value, Value]:
-    body = op.subgraph(name)
-    return body, body.input(name, DType.INT64, []), body.input(f"{name}_goes_on", DType.BOOL, [])
 
 
 def _loop(op: Builder, body: ModelBuilder, turns: Value | int, initial: list[Value], new: list[Value]) -> list[Value]:

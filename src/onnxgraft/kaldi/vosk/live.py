@@ -6,9 +6,10 @@ from these counts which frames have become ready, and computes them as for a who
 
 import functools
 
-from onnxgraft.audio.framing import between, folded, size_of
+from onnxgraft.audio.framing import folded
 from onnxgraft.audio.kaldi_features import frame_count, frame_features
 from onnxgraft.audio.kaldi_options import FeatureOptions
+from onnxgraft.audio.sizes import between, size_of
 from onnxgraft.ir import DType, Value
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import ivector

@@ -9,7 +9,7 @@ from onnxgraft.audio.kaldi_features import utterance_features
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import DType
 from onnxgraft.kaldi.compiler.build import build_network
-from onnxgraft.kaldi.networks import network_metadata, network_of, opened_nnet
+from onnxgraft.kaldi.networks import declare_output, network_metadata, network_of, opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk.cmvn import centred_cmn
@@ -29,23 +29,23 @@ def speaker_model(folder: Path, options: Options) -> Model:
     front = read_features(folder / "mfcc.conf")
     op = ModelBuilder("vosk_speaker")
     op.scope = "features"
-    features = centred_cmn(op, utterance_features(op, waveform_input(op), front), _CMN_WINDOW)
+    features = centred_cmn(op, utterance_features(op, waveform_input(op, options.lengths), front), _CMN_WINDOW)
     with opened_nnet(folder / SPEAKER_NETWORK) as nnet:
         network = network_of(nnet, options)
         require_features_fit(front, network.input_dim)
         if network.ivector_dim:
             raise GraftError("a speaker model's network takes no i-vector")
-        xvector = build_network(op, network, options, features, state=State(op) if options.streaming else None).scores
+        xvector, _, most = build_network(op, network, options, features, state=State(op) if options.streaming else None)
     with reading(folder / "mean.vec") as reader:
         mean = checked(reader.vector(), "the vector", network.output.dim)
     with reading(folder / "transform.mat") as reader:
         transform = checked(reader.matrix(), "the matrix", None, len(mean))
 
     op.scope = "whitening"
-    white = op.MatMul(op.Sub(xvector, op.constant(mean, DType.FLOAT)), op.constant(transform.T, DType.FLOAT))
+    white = op.MatMul(op.Sub(xvector.data, op.constant(mean, DType.FLOAT)), op.constant(transform.T, DType.FLOAT))
     scaled = op.Mul(white, op.Div(math.sqrt(len(transform)), op.ReduceL2(white, axes=[1])))
-    op.output(scaled, "output", ["batch", len(transform)])
+    declare_output(op, xvector.holding(scaled), "output", [len(transform)])
     model = op.model()
     model.metadata = network_metadata(network, options)
-    front.sound.record(model)
+    front.sound._replace(max_samples=most and front.framing.span(most)).record(model)
     return model

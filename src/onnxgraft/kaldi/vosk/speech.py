@@ -6,9 +6,10 @@ import numpy as np
 
 from onnxgraft.audio.interface import waveform_input
 from onnxgraft.audio.kaldi_features import utterance_features
+from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError, about
 from onnxgraft.kaldi.compiler.build import build_network
-from onnxgraft.kaldi.networks import chunk_frames, network_metadata, network_of, opened_nnet
+from onnxgraft.kaldi.networks import chunk_frames, declare_output, network_metadata, network_of, opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import live
@@ -36,11 +37,11 @@ def speech_model(layout: Layout, options: Options) -> Model:
     cmvn = OnlineCmvn.read(layout.cmvn_stats, front.dim, CmvnOptions()) if layout.cmvn_stats.exists() else None
 
     op = ModelBuilder("vosk")
-    waveform = waveform_input(op)
+    waveform = waveform_input(op, options.lengths)
     state = State(op) if options.streaming else None
     op.scope = "features"
     if state:
-        frames = fresh = live.features(op, state, waveform, front)
+        frames = fresh = live.features(op, state, waveform.data, front)
         if reach := live.reach(cmvn, extractor):
             frames = live.remembered(op, state, fresh, reach, front.dim)
     else:
@@ -54,12 +55,13 @@ def speech_model(layout: Layout, options: Options) -> Model:
         ivector = utterance_ivector(op, extractor, frames)
 
     with about(layout.network), np.errstate(all="ignore"):
-        scores, delay = build_network(op, network, options, features, ivector, state)
-    scores = op.output(scores, network.output_name, ["batch", "output_frames", network.output.dim])
+        scores, delay, _ = build_network(op, network, options, Sequences(features, fresh.lengths), ivector, state)
+    output = declare_output(op, scores, network.output_name, ["output_frames", network.output.dim])
     metadata = network_metadata(network, options)
     if state:
         last_sample = front.framing.span(delay + 1) - front.lead - 1
-        metadata |= state.declare(waveform, scores, chunk_frames(network, options) * front.framing.hop, last_sample)
+        chunk_size = chunk_frames(network, options) * front.framing.hop
+        metadata |= state.declare(waveform.data, output, chunk_size, last_sample)
     model = op.model()
     model.metadata = metadata
     front.sound.record(model)

@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft import GraftError, audio
+from tests.audio.extractors import CASES, FILE, SOUND
+from tests.audio.signals import voice
+from tests.support.oracle import run
+from tests.support.padding import padded
+
+
+def config(folder, kind, encoding="utf-8", **more):
+    settings = {"feature_extractor_type": f"{kind}FeatureExtractor"} | CASES.get(kind, {}) | more
+    Path(folder, "preprocessor_config.json").write_text(json.dumps(settings, indent=2), encoding, newline="\r\n")
+    return folder
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_features_are_those_of_transformers_alone_and_padded(kind, tmp_path):
+    expected = np.load(FILE)[kind]
+    model = audio.preprocessor(config(tmp_path, kind))
+    onnx.checker.check_model(model, full_check=True)
+    np.testing.assert_allclose(run(model, {"waveform": SOUND[None]})[0][0], expected, atol=2e-3, strict=True)
+    batch, lengths = padded([voice(0.4, seed=1), SOUND])
+    features, rows = run(audio.preprocessor(tmp_path, lengths=True), {"waveform": batch, "lengths": lengths})
+    if kind == "Whisper":
+        features, expected = features.swapaxes(1, 2), expected.T
+    assert len(expected) - rows[1] in (0, 1)
+    np.testing.assert_allclose(features[1, : rows[1]], expected[: rows[1]], atol=2e-3)
+
+
+def test_the_command_takes_the_folder_or_the_file(cli):
+    config(".", "AST", "utf-8-sig")
+    assert (
+        cli("features", ".", "-o", "a.onnx").status
+        == cli("features", "preprocessor_config.json", "-o", "b.onnx").status
+        == 0
+    )
+    assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "cause"),
+    [("Clap", {}, "ClapFeatureExtractor"), ("Whisper", {"dither": 1e-4}, "dither"), ("AST", {"novelty": 1}, "novelty")],
+)
+def test_what_we_would_not_honour_is_refused_by_name(kind, more, cause, tmp_path):
+    with pytest.raises(GraftError, match=cause):
+        audio.preprocessor(config(tmp_path, kind, **more))
