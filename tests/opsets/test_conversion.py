@@ -6,7 +6,7 @@ import onnx.reference
 import pytest
 
 import onnxgraft
-from onnxgraft import GraftError
+from onnxgraft import GraftError, GraftWarning
 from onnxgraft.opsets import convert
 from onnxgraft.opsets.adapters import DOWN, UP
 from onnxgraft.working_copies import same_kind, working_copy
@@ -182,6 +182,15 @@ def test_an_operator_from_before_its_standard():
     assert_equivalent(converted(early, 18), early)
     with pytest.raises(GraftError, match="opset 13 does not define it"):
         converted(parse("(float[N] x) => (float[N] y) { y = Gelu(x) }", 13), 20)
+
+
+def test_an_early_normalization_of_float16_into_float_gets_a_warning():
+    text = "(float16[N,2] x) => (float[N,2] y) <float[2] s = {1,2}> { a = Add(x, x)  y = LayerNormalization(a, s) }"
+    with pytest.warns(GraftWarning, match="skips a rounding"):
+        assert [node.op_type for node in converted(parse(text, 13), 18).graph.node][1:] == [
+            "Cast",
+            "LayerNormalization",
+        ]
 
 
 def test_every_step_belongs_to_a_version_that_exists():

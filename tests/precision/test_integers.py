@@ -99,6 +99,14 @@ def test_convolutions_stay_integers_from_one_to_the_next():
         assert sorted(operators(quantize(result))) == sorted(operators(result))
 
 
+def test_a_resize_of_chosen_axes_loads_before_integer_convolutions():
+    text = """(float[N,H,W,32] x) => (float[N,32,16,16] y) <int64[2] size = {16, 16}> {
+        t = Transpose<perm=[0,3,1,2]>(x)  r = Resize<axes=[2,3], mode="linear">(t, , , size)
+        y = Conv<pads=[1,1,1,1]>(r, w) }"""
+    result = checked(with_weights(text, 18, w=(32, 32, 3, 3)), feed=feeds(shape=(1, 20, 20, 32)))
+    assert "Resize" in operators(result)
+
+
 def test_a_result_that_is_slower_gives_up_its_integers(monkeypatch):
     monkeypatch.setattr(
         Judge, "latencies", lambda _, model: (1, 1 + any("uantize" in node.op for node in model.walk()))

@@ -3,11 +3,13 @@
 Most are the experimental ones of the first opsets, which run up to opset 9.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from onnxgraft.errors import GraftWarning
 from onnxgraft.ir import DType, Node, Unknown, Value
 from onnxgraft.ir.dim import LARGEST_SIZE
 from onnxgraft.ops import Builder
@@ -84,6 +86,9 @@ def adopt_layer_normalization(op: Builder, node: Node) -> None:
     (x, scale), result = node.inputs[:2], node.output
     if x.dtype and scale.dtype and x.dtype != scale.dtype:
         wide = DType.DOUBLE if DType.DOUBLE in (x.dtype, scale.dtype) else DType.FLOAT
+        if x.dtype == DType.FLOAT16 and x.producer and scale.dtype == wide:
+            message = f"{node} now needs a Cast from float16, before which ONNX Runtime's CPU skips a rounding"
+            warnings.warn(f"{message}: there its last digits change", GraftWarning, stacklevel=1)
         node.inputs = [v if v.omitted or v.dtype == wide else op.Cast(v, to=int(wide)) for v in node.inputs]
         if scale.dtype != wide:
             narrowed = op.Cast(result, to=int(scale.dtype))

@@ -116,6 +116,8 @@ def _fitted(data: npt.ArrayLike, value: Value) -> Array:
     sizes = [size if isinstance(size, int) else None for size in value.shape or ()]
     if array.ndim == 0 and None not in sizes:
         return np.full([size or 0 for size in sizes], array)
+    if array.ndim == 0:
+        raise GraftError(f"{misfit}: one number fills only fixed sizes, so give a whole array")
     if value.shape is not None and (
         array.ndim != value.rank or any(a not in (None, b) for a, b in zip(sizes, array.shape, strict=True))
     ):

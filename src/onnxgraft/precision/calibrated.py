@@ -3,13 +3,18 @@
 A runtime fuses a node with the pairs around it. Between two convolutions the values then stay integers.
 """
 
+import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from onnxgraft.ir import Array, Graph, Node, Tensor, Value
+from onnxgraft.errors import GraftError
+from onnxgraft.ir import Array, Graph, Node, Tensor, Unknown, Value
+from onnxgraft.model import Model
 from onnxgraft.ops import Builder
+from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.patterns import scalar
+from onnxgraft.opsets.down import resize_all_axes
 from onnxgraft.precision.encoding import Encoded
 from onnxgraft.precision.observing import Range
 from onnxgraft.rewrite.inline import take_place
@@ -17,6 +22,19 @@ from onnxgraft.rewrite.inline import take_place
 # These have integer kernels too, so they need not interrupt a run of convolutions.
 _BETWEEN = ("Add", "Concat", "MaxPool", "AveragePool")
 _LARGEST_BIAS = 2.0**30
+
+
+def spell_out_resized_axes(model: Model) -> None:
+    """ONNX Runtime moves the channels last around integer convolutions, and then cannot load a Resize with `axes`."""
+    if resizes := [node for node in model.graph.walk() if node.op == "Resize" and not node.is_opaque and node["axes"]]:
+        with inferring(model.graph, model.functions, needed) as inference:
+            inference.run(model.graph)
+            for node in resizes:
+                if node.graph and node["keep_aspect_ratio_policy"] == "stretch":
+                    with contextlib.suppress(Unknown, GraftError):
+                        resize_all_axes(Builder(node.graph, inference), node)
+        for graph in model.graphs():
+            graph.sort()
 
 
 def result_of(node: Node) -> Value:

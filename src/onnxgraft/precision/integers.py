@@ -38,6 +38,8 @@ class IntegerQuantizer:
 
     def within(self, budget: float, judge: Judge, say: Callable[[str], None]) -> Outcome:
         say("Observing the layers")
+        if any(node.op == "Conv" for node in self._base.walk()):
+            calibrated.spell_out_resized_axes(self._base)
         fits = self._fitted(judge)
         # The costs are estimates. If the result is slower after all, the forms that can be to blame are given up.
         outcome, allowed = None, self._allowed

@@ -24,20 +24,12 @@ def levels_by_tensor(op: Builder, x: Value) -> Levels:
     return Levels(levels, zero, step)
 
 
-def levels_by_row(op: Builder, x: Value) -> Levels:
-    steps, zero = _steps(op, op.Abs(x), 127), op.constant(np.uint8(128))
-    return Levels(op.QuantizeLinear(op.Div(x, steps), np.float32(1), zero), zero, _computed_one(op, steps), steps)
-
-
-def unsigned_levels_by_row(op: Builder, x: Value, width: int) -> Levels:
-    """For what is never negative. All 8 bits are used, and the rows are read only twice. It needs opset 13."""
-    steps = _steps(op, x, 255)
-    rows = op.QuantizeLinear(op.Reshape(x, [-1, width]), op.Reshape(steps, [-1]), axis=0)
-    return Levels(op.Reshape(rows, op.Shape(x)), None, _computed_one(op, steps), steps)
-
-
-def _steps(op: Builder, sizes: Value, most: int) -> Value:
-    return op.Mul(op.Max(op.ReduceMax(sizes, axes=[-1]), _TINY), np.float32(1 / most))
+def levels_by_row(op: Builder, x: Value, *, never_negative: bool = False) -> Levels:
+    """QuantizeLinear could divide each row itself, but OpenVINO gives nothing where their number is not fixed."""
+    sizes, most, zero = (x, 255, None) if never_negative else (op.Abs(x), 127, op.constant(np.uint8(128)))
+    steps = op.Mul(op.Max(op.ReduceMax(sizes, axes=[-1]), _TINY), np.float32(1 / most))
+    levels = op.QuantizeLinear(op.Mul(x, op.Reciprocal(steps)), np.float32(1), zero)
+    return Levels(levels, zero, _computed_one(op, steps), steps)
 
 
 def _computed_one(op: Builder, steps: Value) -> Value:

@@ -9,7 +9,7 @@ from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi.signals.blocks import shaped
 from onnxgraft.kaldi.signals.kinds import Affine, Append, Columns, Features, IVector, Map, Round, Shift, Signal
 from onnxgraft.ops import Builder
-from onnxgraft.precision.products import integer_product, levels_by_row, unsigned_levels_by_row
+from onnxgraft.precision.products import integer_product, levels_by_row
 from onnxgraft.precision.rounding import rounded_by_row
 
 
@@ -53,5 +53,5 @@ def _integer_product(op: Builder, x: Value, signal: Affine, quantized: Quantized
     weights = signal.weights()
     rounded = rounded_by_row(weights, quantized.weight_bits)
     bias = signal.bias + (weights - rounded.decoded()) @ signal.centre.astype(np.float32)
-    levels = unsigned_levels_by_row(op, x, weights.shape[1]) if quantized.never_negative else levels_by_row(op, x)
+    levels = levels_by_row(op, x, never_negative=quantized.never_negative)
     return integer_product(op, levels, rounded.codes.T, rounded.scales[:, 0]), bias
