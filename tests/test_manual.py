@@ -1,12 +1,16 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import onnxgraft
 from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
+from tests.precision.models import feeds, with_weights
 from tests.support.manual import DOCS, run_examples
 
 ROOT = DOCS.parent
@@ -28,11 +32,54 @@ def test_the_examples_on_optimising_run(cli):
     assert "Min" in [node.op for node in onnxgraft.load("edited.onnx").walk()]
 
 
+def test_the_examples_on_adapting_run(cli):
+    onnxgraft.load(ROOT / "examples" / "keyword_spotter.onnxtxt").save("model.onnx")
+    assert run_examples("adapt.md", cli) == 3
+    assert [value.name for value in onnxgraft.load("app.onnx").graph.inputs] == ["mel"]
+
+
+def save_samples(folder, samples):
+    Path(folder).mkdir()
+    for number, arrays in enumerate(samples):
+        np.savez(f"{folder}/{number:02}.npz", **arrays)
+
+
+def test_the_examples_on_quantising_and_debugging_run(cli):
+    text = "(float[N,128] x) => (float[N,128] y) { a = MatMul(x, v)  b = Tanh(a)  y = MatMul(b, w) }"
+    onnx.save(with_weights(text, 17, v=(128, 128), w=(128, 128)), "model.onnx")
+    save_samples("samples", feeds(shape=(16, 128)))
+    assert run_examples("quantize.md", cli) == 2
+    Path("model.onnx").rename("minilm.onnx")
+    Path("small.onnx").rename("edited.onnx")
+    assert run_examples("debugging.md", cli, failing="compare") == 3
+
+
+def test_the_examples_on_shipping_run(cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    image = (
+        "(float[N,3,H,W] x) => (float[N,64] y) { c = Conv<strides=[9,9]>(x, w)  p = GlobalMaxPool(c)  y = Flatten(p) }"
+    )
+    onnx.save(with_weights(image, 17, w=(64, 3, 7, 7)), "resnet18.onnx")
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 1, 30, 40, 4), np.uint8)
+    save_samples("photos", [{"pixels": photo} for photo in pixels])
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    text = f"({', '.join(f'int64[N,T] {name}' for name in names)}) => (float[N,T,64] y) {{ y = Gather(w, input_ids) }}"
+    onnx.save(with_weights(text, 17, w=(512, 64)), "minilm.onnx")
+    sentences = [dict(zip(names, np.array([[[3, n, 9]], [[1, 1, 0]], [[0, 0, 0]]]), strict=True)) for n in range(4)]
+    save_samples("sentences", sentences)
+    assert run_examples("shipping.md", cli) == 7
+    assert onnxgraft.run("classifier.onnx", pixels[0])["classes"].shape == (1, 5)
+    mean = onnxgraft.run("minilm.onnx", sentences[0])["y"][:, :2].mean(1)
+    np.testing.assert_allclose(
+        onnxgraft.run("pooled.onnx", sentences[0])["embedding"], mean / np.linalg.norm(mean), 1e-5
+    )
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_rule_names_lead_somewhere(page):
     text = page.read_text("utf-8")
     for target, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", text):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8"))
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
-    for names in re.findall(r"--(?:skip|only|enable) ([a-z][\w,-]+)", text):
+    for names in re.findall(r"--(?:skip|only|enable) ([a-z][\w,-]+)", re.sub(r"(?s)```text.*?```", "", text)):
         assert set(names.split(",")) <= {*CORE_WORK, *(rule.name for rule in RULES)}

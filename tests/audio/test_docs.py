@@ -18,7 +18,8 @@ def test_the_examples_of_front_ends(cli):
     Path("hello.wav").write_bytes(wav_bytes(voice(0.2), 16000))
     Path("mfcc.conf").write_text("--num-ceps=20")
     onnx.save(parse("(float[N,80,3000] x) => (float[N,80,3000] y) { y = Relu(x) }"), "encoder.onnx")
-    assert run_examples("audio.md", cli) == 6
+    Path("preprocessor_config.json").write_text('{"feature_extractor_type": "WhisperFeatureExtractor"}')
+    assert run_examples("audio.md", cli) == 7
     assert np.load("states.npy").shape == (80, 3000)
 
 

@@ -26,7 +26,7 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Optimise, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models.
+    """Optimise, quantise, adapt, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models.
 
     Example: onnxgraft optimize model.onnx -o small.onnx
     """

@@ -110,10 +110,12 @@ def _posteriors(op: Builder, mixture: Mixture, points: Value) -> Value:
     terms = op.Concat(points, op.Mul(points, points), axis=2)
     likelihoods = op.Add(op.MatMul(terms, _floats(op, mixture.weights)), _floats(op, mixture.bias))
     best, chosen = op.node("TopK", likelihoods, [min(_SELECTED, len(mixture.bias))], outputs=2).outputs
+    # As a product, a frame's sum does not depend on where it lies in a batch. The solver would magnify the last bit.
+    ones = np.ones((min(_SELECTED, len(mixture.bias)), 1), np.float32)
     # Kaldi prunes twice: against the best, and then against the sum of those that are left.
     shares = op.ThresholdedRelu(op.Exp(op.Sub(best, between(op, best, 0, 1, axis=2))), alpha=_MIN_POSTERIOR)
-    shares = op.ThresholdedRelu(op.Div(shares, op.ReduceSum(shares, axes=[2])), alpha=_MIN_POSTERIOR)
-    shares = op.Mul(shares, op.Div(_POSTERIOR_SCALE, op.ReduceSum(shares, axes=[2])))
+    shares = op.ThresholdedRelu(op.Div(shares, op.MatMul(shares, ones)), alpha=_MIN_POSTERIOR)
+    shares = op.Mul(shares, op.Div(_POSTERIOR_SCALE, op.MatMul(shares, ones)))
     return op.ScatterElements(op.ConstantOfShape(op.Shape(likelihoods)), chosen, shares, axis=2)
 
 
