@@ -37,10 +37,10 @@ def parameters(function):
 
 def surface():
     for name, item in PUBLIC.items():
-        made_by_users = inspect.isfunction(item) or item.__name__ in ("Node", "Tensor", "Stream")
+        made_by_users = inspect.isfunction(item) or item.__name__ in ("Node", "Tensor", "Stream", "Recognizer")
         yield name + (parameters(item) if made_by_users else "")
-    for name in ("accept", "finish", "reset"):
-        yield f"Stream.{name}{parameters(getattr(onnxgraft.kaldi.Stream, name))}"
+    for kind in (onnxgraft.kaldi.Stream, onnxgraft.kaldi.Recognizer):
+        yield from (f"{kind.__name__}.{name}{parameters(item)}" for name, item in vars(kind).items() if name[0] != "_")
     for kind, instance in instances().items():
         section = REFERENCE.partition(f"\n## {kind}\n")[2].partition("\n## ")[0]
         for name in re.findall(r"`(\w+)[^`]*`", " ".join(re.findall(r"(?m)^\| (`.*?) \|", section))):

@@ -46,7 +46,7 @@ def test_prepending(cli, opset):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ("float[N,T,40] x", "23], but the input 'x' of model 2 takes float[N, T, 40]"),
+        ("float[N,T,40] x", "23], but the model's input 'x' takes [batch, T, 40]"),
         ("float[N,23] x", "no input for features"),
         ("float[N,T,23] x, float[N,T,23] z", "could feed any of 'x', 'z'"),
     ],
@@ -75,7 +75,7 @@ def test_prepending_heeds_the_models_metadata(cli, metadata, message):
     outcome = cli("features", "fbank", "--prepend-to", "network.onnx", "-o", "out.onnx")
     assert (outcome.status, bool(outcome.err)) == (bool(message), bool(message))
     assert message in outcome.err
-    assert message or Sound.of(load("out.onnx")) == (16000, 400)
+    assert message or Sound.of(load("out.onnx")) == Sound(16000, 400)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def _from_layers(reader: Reader) -> Cmvn:
 
 def _layer(reader: Reader, tag: str) -> Array:
     reader.expect(tag)
-    reader.skip_integers(2)
+    reader.separate_integers(2)
     if reader.accept("<LearnRateCoef>"):
         reader.real()
     vector = reader.vector()

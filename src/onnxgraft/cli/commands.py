@@ -1,5 +1,6 @@
 """The commands, in the order of `--help`. Each is the function `command` of the module of that name."""
 
 COMMANDS = tuple(
-    "optimize quantize adapt inspect compare profile merge extract kaldi features run compress expand show".split()
+    "optimize quantize adapt inspect compare profile merge extract kaldi features run transcribe "
+    "compress expand show".split()
 )

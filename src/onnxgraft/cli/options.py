@@ -53,6 +53,12 @@ Atol = Annotated[
 Rtol = Annotated[
     float | None, typer.Option(min=0, metavar="X", help="Relative tolerance; 1e-3 for float32 by default.")
 ]
+Ivectors = Annotated[
+    str | None, typer.Option(metavar="TABLE", help="An i-vector for each key, as ark: or scp:, or one as .npy.")
+]
+AllowPipes = Annotated[
+    bool, typer.Option("--allow-pipes", help="Run the commands that a table names, as in `flac -dc a.flac |`.")
+]
 Channel = Annotated[
     int | None,
     typer.Option(

@@ -1,8 +1,10 @@
 """Going through a table, of which some entries may fail."""
 
 import contextlib
+import math
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from onnxgraft.cli import console
 from onnxgraft.errors import GraftError
@@ -49,3 +51,20 @@ class Tally:
         if self.failed:
             return f"{self.done:,} of {self.done + self.failed:,} entries"
         return f"{self.done:,} entr{'ies' if self.done > 1 else 'y'}"
+
+
+def now_and_then(say: Callable[[str], None]) -> Callable[[str], None]:
+    """For news that comes all the time. A terminal shows it in one place, but a log gets a line for each."""
+    pause, said = 0.1 if sys.stderr.isatty() else 5 * _PROGRESS_SECONDS, -math.inf
+
+    def rarely(text: str) -> None:
+        nonlocal said
+        if time.monotonic() > said + pause:
+            said = time.monotonic()
+            say(text)
+
+    return rarely
+
+
+def progress_bar(share: float) -> str:
+    return f"[{console.bar(share):{len(console.bar(1))}}] {share:.0%}"

@@ -35,9 +35,7 @@ def command(
             "--output", "-o", metavar="OUT", help="An .npy or .npz file, or ark:FILE; ark:- is the standard output."
         ),
     ],
-    ivectors: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="An i-vector for each key, as ark: or scp:, or one as .npy.")
-    ] = None,
+    ivectors: options.Ivectors = None,
     sample_rate: Annotated[
         int | None,
         typer.Option(min=1000, max=1_000_000, metavar="HZ", help="The model's rate, if its metadata has none."),
@@ -48,9 +46,7 @@ def command(
     channel: options.Channel = None,
     threads: options.Threads = None,
     providers: options.Providers = None,
-    allow_pipes: Annotated[
-        bool, typer.Option("--allow-pipes", help="Run the commands that a table names, as in `flac -dc a.flac |`.")
-    ] = False,
+    allow_pipes: options.AllowPipes = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Run a model in ONNX Runtime on sound, arrays or Kaldi's tables.
@@ -79,7 +75,7 @@ def command(
                     tally.done += 1
             written = tally.summary(source)
         else:
-            key = "_".join(Path(source).stem.split()) or "-"
+            key = tables.key_of(source)
             with console.working(f"Running {model}", quiet=quiet):
                 written = write(key, runner.file(source, vectors.of(key), allow_pipes=allow_pipes))
     if not quiet:

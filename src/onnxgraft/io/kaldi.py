@@ -153,12 +153,11 @@ class Reader:
             return int(self._raw(self._sized("an integer", {4: "<i4"}))[0])
         return int(self._numbers([self.token().encode()], "<i4")[0])
 
-    def skip_integers(self, count: int) -> None:
+    def separate_integers(self, count: int) -> Array:
+        """So many in a row, each written as `integer` reads it."""
         if self.binary:
-            self._raw("V5", count)
-        else:
-            for _ in range(count):
-                self.token()
+            return self._raw("u1,<i4", count)["f1"].astype(np.int64)
+        return np.array([self.integer() for _ in range(count)], np.int64)
 
     def count(self) -> int:
         """An integer that may not be negative."""

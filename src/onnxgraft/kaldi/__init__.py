@@ -1,6 +1,7 @@
 """Kaldi's networks and Vosk's folders as standard ONNX."""
 
 from onnxgraft.kaldi.conversion import convert
+from onnxgraft.kaldi.recognizer import Recognizer
 from onnxgraft.kaldi.stream import Stream
 
-__all__ = ["Stream", "convert"]
+__all__ = ["Recognizer", "Stream", "convert"]

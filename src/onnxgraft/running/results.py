@@ -51,6 +51,13 @@ class Result(NamedTuple):
         }
         return whole | dict(self.others)
 
+    def rows(self) -> Iterator[Array]:
+        """Those of the first output of one utterance, in parts."""
+        blocks = self.first(unbatched=True, warn=False)
+        if len(blocks.shape) != 2:
+            raise GraftError(f"the model gives {blocks}, and not the frames of one utterance")
+        return (part.reshape(-1, blocks.shape[1]) for part in blocks.parts)
+
     def for_a_file(self) -> dict[str, Blocks]:
         if not self.outputs:
             raise GraftError("no output of the model is a tensor")

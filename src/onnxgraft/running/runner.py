@@ -1,7 +1,7 @@
 """Running a model on one input: an utterance, or arrays by name."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,6 +97,10 @@ class Runner:
     def entry(self, content: tables.Content, ivector: Array | None) -> Result:
         """Of a table."""
         return self._run_pieces(self._pieces(self._as_rows(content)), ivector)
+
+    def rows(self, content: tables.Content, ivector: Array | None) -> Iterator[Array]:
+        """The first output for an entry, in parts, as soon as they are ready."""
+        yield from self.entry(content, ivector).rows()
 
     def item(self, content: tables.Content) -> Array:
         """An entry of a table, read and checked, to become part of a batch."""

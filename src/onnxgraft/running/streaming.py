@@ -11,6 +11,7 @@ from onnxgraft.ir import Array
 from onnxgraft.kaldi.state import METADATA_KEY, Description
 from onnxgraft.kaldi.stream import Stream
 from onnxgraft.model import Model
+from onnxgraft.running import tables
 from onnxgraft.running.results import Blocks, Result
 from onnxgraft.running.runner import IVECTOR, Runner, Settings
 from onnxgraft.runtime.feeds import require_fit
@@ -35,9 +36,10 @@ class StreamRunner(Runner):
         driven = {about.final, *(pair.input for pair in about.state)}
         self.inputs = [value for value in self.inputs if value.name not in driven]
 
+    def rows(self, content: tables.Content, ivector: Array | None) -> Iterator[Array]:
+        return self._scores(self._pieces(self._as_rows(content)), ivector)
+
     def _run_pieces(self, pieces: Iterable[Array], ivector: Array | None) -> Result:
-        if ivector is not None and len(ivector) == 1 < ivector.ndim:
-            ivector = ivector[0]
         return Result({self._output: self._spooled([(pieces, ivector)])}, single=True)
 
     def _compute(self, feed: dict[str, Any]) -> Result:
@@ -66,6 +68,8 @@ class StreamRunner(Runner):
         return Blocks((len(batch), rows // len(batch), dim), np.dtype(np.float32), _rows_in(file, dim))
 
     def _scores(self, pieces: Iterable[Array], ivector: Array | None) -> Iterator[Array]:
+        if ivector is not None and len(ivector) == 1 < ivector.ndim:
+            ivector = ivector[0]
         self._stream.reset()
         samples = 0
         for piece in pieces:

@@ -61,6 +61,11 @@ class Entry(NamedTuple):
     open: Callable[[], contextlib.AbstractContextManager[Content]]
 
 
+def key_of(source: str) -> str:
+    """That of a single file."""
+    return "_".join(Path(source).stem.split()) or "-"
+
+
 def entries(table: Specifier, allow_pipes: bool) -> Iterator[Entry]:
     with _opened(table.place, allow_pipes) as file:
         yield from _listed(file, allow_pipes) if "scp" in table.flags else _archived(file)

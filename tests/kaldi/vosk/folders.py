@@ -59,7 +59,7 @@ _POOLING = """
     component-node name=b component=b input=Round(p, 1)
     output-node name=output input=b
 """
-_TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> 1 2 3 4 5 6 </ForPhones>
+TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> 1 2 3 4 5 6 </ForPhones>
     <State> 0 <PdfClass> 0 <Transition> 0 0.5 <Transition> 1 0.5 </State> <State> 1 </State>
     </TopologyEntry> </Topology>"""
 
@@ -102,7 +102,7 @@ def _make_speech():
             "speech/ivector/online_cmvn.conf": "# the defaults\n",
             "adapted": "input-node name=ivector dim=8" + adapted + _SPEECH,
             "alone": _LAYERS.format(width=30, ivector="") + _SPEECH,
-            "topology": _TOPOLOGY,
+            "topology": TOPOLOGY,
         }
     )
     Path("speech/am").mkdir()

@@ -12,6 +12,7 @@ from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
 from onnxgraft.kaldi.formats.nnet1 import NNET1, Nnet1
 from onnxgraft.kaldi.formats.nnet2 import Nnet2
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
+from onnxgraft.kaldi.formats.transitions import read_transition_model
 
 Nnet: TypeAlias = Nnet1 | Nnet2 | Nnet3
 
@@ -31,7 +32,7 @@ def is_kaldi_file(path: Path) -> bool:
 def read_nnet(reader: Reader) -> Nnet:
     acoustic = reader.accept("<TransitionModel>")
     if acoustic:
-        _skip_transition_model(reader)
+        read_transition_model(reader)
     if reader.accept("<Nnet3>"):
         return Nnet3(reader, acoustic=acoustic)
     enclosed = reader.accept("<Nnet>")
@@ -60,36 +61,3 @@ def _describe(reader: Reader) -> str:
     if re.search(rb"(?m)^\s*(input-node|component|input) .*=", reader.data[:4096]):
         return "it is a config file without weights; give the trained model, such as final.mdl"
     return f"it starts with {quoted(reader.peek())}, not <Nnet3>, <Nnet> or <TransitionModel>"
-
-
-def _skip_transition_model(reader: Reader) -> None:
-    reader.subject = "the transition model"
-    reader.expect("<Topology>")
-    if reader.binary:
-        _skip_binary_topology(reader)
-        reader.expect("</Topology>")
-    else:
-        while reader.token() != "</Topology>":
-            pass
-    tag = reader.expect("<Triples>", "<Tuples>")
-    reader.skip_integers(reader.count() * (3 if tag == "<Triples>" else 4))
-    reader.expect(f"</{tag[1:]}")
-    reader.expect("<LogProbs>")
-    reader.vector()
-    reader.expect("</LogProbs>")
-    reader.expect("</TransitionModel>")
-    reader.subject = ""
-
-
-def _skip_binary_topology(reader: Reader) -> None:
-    for _ in ("phones", "the entry of each phone"):
-        reader.integers()
-    entries, classes = reader.integer(), 1
-    if entries == -1:  # the mark of states with a class of their own for self-loops
-        entries, classes = reader.count(), 2
-    for _ in range(entries):
-        for _ in range(reader.count()):
-            reader.skip_integers(classes)
-            for _ in range(reader.count()):
-                reader.integer()
-                reader.real()
