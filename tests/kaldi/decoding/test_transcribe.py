@@ -9,6 +9,7 @@ import pytest
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning, kaldi
 from onnxgraft.audio.conf import read_conf
+from onnxgraft.kaldi.decoding import search
 from onnxgraft.kaldi.decoding.settings import Settings
 from onnxgraft.running.transcripts import word_errors
 from tests.audio.references import wav_bytes
@@ -44,6 +45,11 @@ def test_without_word_boundaries_the_times_are_rough(transcribe):
     found = timed(live.accept(SCORES["u0"]) + live.finish())
     assert [word for word, _, _ in found] == [word for word, _, _ in EXPECTED["u0"]]
     assert all(abs(ours[1] - theirs[1]) < 0.2 for ours, theirs in zip(found, EXPECTED["u0"], strict=True))
+
+
+def test_forgetting_dropped_paths_changes_no_word(transcribe, monkeypatch):
+    monkeypatch.setattr(search, "STEPS_KEPT", 50)
+    assert transcribe("halves", "ark:scores.ark").out == LINES
 
 
 def test_the_formats(transcribe):

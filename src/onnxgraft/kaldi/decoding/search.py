@@ -12,6 +12,8 @@ from onnxgraft.kaldi.decoding.rows import paired
 from onnxgraft.kaldi.decoding.settings import Pruning
 
 _NO_STEP = -1
+# Beyond so many steps, those of paths that have been dropped are forgotten.
+STEPS_KEPT = 2**19
 
 
 class _Paths(NamedTuple):
@@ -34,11 +36,14 @@ class Search:
 
     def reset(self) -> None:
         self._step_count = self.frames = 0
+        self._forget_at = STEPS_KEPT
         start = _Paths(np.array([self._graph.start]), np.zeros(1, np.float32), np.array([_NO_STEP]))
         self._paths = self._with_epsilons(start, np.inf)
 
     def advance(self, costs: Array) -> None:
         """Takes a frame's cost of each transition id, which is infinite for epsilon."""
+        if self._step_count > self._forget_at:
+            self._forget_dead_steps()
         paths, beam = self._pruned()
         owners, arcs = self._graph.arcs.of(paths.states)
         totals = paths.costs[owners] + weights(arcs) + costs.take(arcs[:, INPUT])
@@ -63,6 +68,19 @@ class Search:
         while step != _NO_STEP:
             transition, word, step = self._steps[step].tolist()
             yield transition, word
+
+    def _forget_dead_steps(self) -> None:
+        # The last place stands for `_NO_STEP`.
+        is_alive, reached = np.zeros(self._step_count + 1, bool), self._paths.steps
+        is_alive[_NO_STEP] = True
+        while len(reached := reached[~is_alive[reached]]):
+            is_alive[reached] = True
+            reached = np.unique(self._steps[reached, 2])
+        kept, moved_to = self._steps[np.flatnonzero(is_alive[:-1])], is_alive.cumsum(dtype=np.int32) - 1
+        moved_to[_NO_STEP] = _NO_STEP
+        kept[:, 2] = moved_to[kept[:, 2]]
+        self._steps[: len(kept)], self._step_count, self._forget_at = kept, len(kept), 2 * len(kept) + STEPS_KEPT
+        self._paths = self._paths._replace(steps=moved_to[self._paths.steps])
 
     def _ended(self) -> Array:
         return np.asarray(self._paths.costs + self._graph.final[self._paths.states])
@@ -96,7 +114,7 @@ class Search:
     def _take(self, arcs: Array, costs: Array, previous: Array) -> _Paths:
         start, stop = self._step_count, self._step_count + len(arcs)
         if stop > len(self._steps):
-            self._steps = np.resize(self._steps, (2 * stop, 3))
+            self._steps = np.resize(self._steps, (stop + stop // 4, 3))
         self._steps[start:stop, :2], self._steps[start:stop, 2] = arcs[:, INPUT : OUTPUT + 1], previous
         self._step_count = stop
         return _Paths(arcs[:, TARGET].astype(np.intp), costs, np.arange(start, stop))
