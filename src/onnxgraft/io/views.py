@@ -1,6 +1,7 @@
 """Large weights in another arrangement, without holding them in memory."""
 
 import functools
+import operator
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -40,6 +41,12 @@ def transposed(matrix: Tensor) -> Tensor:
         return Tensor(matrix.numpy().T)
     span = Span(_Transposed(matrix), 0, matrix.nbytes, RAW_DATA)
     return Tensor._stored(TensorProto(dims=matrix.shape[::-1], data_type=matrix.dtype), span)
+
+
+def is_transpose(a: Tensor, b: Tensor) -> bool:
+    """Bit for bit. Unlike `==`, it spends no time on digests that no other comparison would use."""
+    turned = transposed(b)
+    return (a.dtype, a.shape) == (b.dtype, turned.shape) and all(map(operator.eq, a.chunks(), turned.chunks()))
 
 
 class _Transposed:

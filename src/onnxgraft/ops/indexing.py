@@ -10,7 +10,7 @@ from onnxgraft.ops.elementwise import like_first_input
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.layout import fixed, is_nonempty
 from onnxgraft.ops.patterns import SMALL
-from onnxgraft.ops.registry import Sizes, axes_in, axis_in, mover, shape, symbolic
+from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape, symbolic
 
 shape("ScatterND", "ScatterElements", "Scatter", "Trilu", "CumSum", "ReverseSequence")(like_first_input)
 
@@ -75,6 +75,11 @@ def gather_nd_shape(node: Node, facts: Facts) -> Shape:
     if not isinstance(depth := indices.dims[-1], int):
         raise Unknown("the rank depends on the indices")
     return indices.dims[:-1] + data.dims[(node["batch_dims"] or 0) + depth :]
+
+
+@kernel("NonZero")
+def non_zero(node: Node, x: Array) -> Any:
+    return np.array(np.nonzero(x), np.int64) if x.ndim and x.dtype.kind in "biuf" else NotImplemented
 
 
 @shape("NonZero")

@@ -64,7 +64,7 @@ class ConstantPool:
             return None
         first = self._matrices.setdefault(views.fingerprint(data), value)
         is_at_hand = first is not value and first.graph is not None and not first.is_output
-        return first if is_at_hand and first.const == views.transposed(data) else None
+        return first if is_at_hand and first.const and views.is_transpose(first.const, data) else None
 
     def merge(self, value: Value, twin: Value, *, transposed: bool = False) -> None:
         """Replaces an initializer by its twin, which moves to the root if it could not be read here."""

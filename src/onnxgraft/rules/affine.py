@@ -1,6 +1,7 @@
 """Scales and shifts by constants, and the weights that they fold into."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _LARGEST_SHIFT: dict[DType | None, float] = {DType.DOUBLE: 2.0**20, DType.FLOAT:
 _SMALLEST_PART: dict[DType | None, float] = {DType.DOUBLE: 2.0**-18, DType.FLOAT: 2.0**-8, DType.FLOAT16: 2.0**-4}
 # Half the distance between neighbours in float16: as a share of a normal number, and between the subnormal ones.
 _HALF_ROUNDING, _HALF_FLOOR = 2.0**-11, 2.0**-25
+_HALF_NORMAL, _HALF_MAX = 2.0**-14, 65504
 
 
 class Affine(NamedTuple):
@@ -108,13 +110,18 @@ def stored_like(array: Array, value: Value, floor: Array | float = 0) -> Array:
     """New weights in the element type of `value`, unless an element would lose more than rounding and `floor`."""
     if value.dtype is None:
         raise Unknown(f"the type of {value.name!r} is not known")
-    stored = array.astype(value.dtype.numpy, copy=False)
-    peak = max(float(stored.max(initial=0)), -float(stored.min(initial=0)))
-    if not math.isfinite(peak) or (peak < 1e-30 and array.any()):
+    # numpy is slow in float16, so that is judged before it is rounded.
+    is_half = value.dtype == DType.FLOAT16
+    judged = array if is_half else array.astype(value.dtype.numpy, copy=False)
+    peak = max(float(judged.max(initial=0)), -float(judged.min(initial=0)))
+    if not peak <= (_HALF_MAX if is_half else sys.float_info.max) or (peak < 1e-30 and array.any()):
         raise Unknown("the weights would overflow or vanish")
-    if value.dtype == DType.FLOAT16 and (np.abs(stored - array) > np.abs(array) * _HALF_ROUNDING + floor).any():
-        raise Unknown("some weights would vanish or drift")
-    return stored
+    if is_half:
+        small = array[is_small := np.abs(array) < _HALF_NORMAL]
+        allowed = np.abs(small) * _HALF_ROUNDING + np.broadcast_to(floor, array.shape)[is_small]
+        if (np.abs(small.astype(np.float16) - small) > allowed).any():
+            raise Unknown("some weights would vanish or drift")
+    return judged.astype(value.dtype.numpy, copy=False)
 
 
 def rescaled(weights: Value, scale: Array) -> Array:
