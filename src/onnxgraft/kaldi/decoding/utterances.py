@@ -90,8 +90,9 @@ class Decoder:
         labelled_at = (np.cumsum(ids != 0) - (ids != 0))[labels != 0].tolist()
         ids = ids[ids != 0]
         spans = self._spans_by_phones(ids)
-        if len(spans) < len(labelled_at) or len(spans) > len(labelled_at) + 1:
-            spans = self._spans_by_labels(ids, labelled_at)
+        # Without word boundaries there are none. And where a path stops, a word's label may come before its phones.
+        last = spans[-1][1] if spans else 0
+        spans += self._spans_by_labels(ids, [max(frame, last) for frame in labelled_at[len(spans) :]])
         words = map(self._language.graph.words.spell, labels[labels != 0])
         return Utterance(tuple(Word(word, *map(self._seconds, span)) for word, span in zip(words, spans, strict=False)))
 
