@@ -193,6 +193,11 @@ def test_an_early_normalization_of_float16_into_float_gets_a_warning():
         ]
 
 
+def test_an_open_side_of_an_old_clip_lets_infinity_through_in_float16():
+    old = parse("(float16[N] x) => (float16[N] y) { y = Clip<max=6.0>(x) }", 7)
+    assert run(converted(old, 13), {"x": np.array([-np.inf, 7], np.float16)})[0].tolist() == [-np.inf, 6]
+
+
 def test_every_step_belongs_to_a_version_that_exists():
     assert [
         (op, version) for op, version in (*UP, *DOWN) if onnx.defs.get_schema(op, version).since_version != version

@@ -50,6 +50,8 @@ def k_as_input(op: Builder, node: Node) -> None:
 
 @up_to(11, "Clip")
 def limits_as_inputs(op: Builder, node: Node) -> None:
+    if node.inputs[0].dtype == DType.FLOAT16:  # the default limits were float's, which it never reaches
+        node.attributes = {"min": -np.inf, "max": np.inf} | node.attributes
     _append_inputs(node, _taken_like_data(op, node, "min"), _taken_like_data(op, node, "max"))
 
 

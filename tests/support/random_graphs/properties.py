@@ -75,11 +75,11 @@ def another_opset(case):
     except onnxgraft.GraftWarning as warning:
         assert re.match("ONNX Runtime .* lacks", str(warning))
     except Exception as error:
-        # Opset 28 withdrew the integer types of two reductions, and a Clip's limits need the type of its input.
+        # Later opsets withdrew some types and modes, and a Clip's limits need the type of its input.
         expected = (
             "cannot be converted to"
             if target < case.opset
-            else "ReduceLogSum.* cannot be tensor.u?int|Clip.* the type of"
+            else "ReduceLogSum.* cannot be tensor.u?int|Clip.* the type of|tf_half_pixel_for_nn was withdrawn"
         )
         if not re.search(expected, str(error)):
             raise
