@@ -28,12 +28,12 @@ class Tally:
                 yield entry
                 read += 1
                 if not self._quiet and time.monotonic() > self._reported + _PROGRESS_SECONDS:
-                    console.note(console.plain(f"{read:,} done, up to {entry.key[:200]} ..."))
+                    console.note(f"{read:,} done, up to {entry.key[:200]} ...")
                     self._reported = time.monotonic()
         except GraftError as error:
             if read == self.failed:
                 raise
-            console.note(console.plain(f"error: {error}"))
+            console.note(f"error: {error}")
             self.failed += 1
 
     @contextlib.contextmanager
@@ -42,7 +42,7 @@ class Tally:
         try:
             yield
         except GraftError as error:
-            console.note(console.plain(f"error: {', '.join(key[:200] for key in keys)}: {error}"))
+            console.note(f"error: {', '.join(key[:200] for key in keys)}: {error}")
             self.failed += len(keys)
 
     def summary(self, source: str) -> str:

@@ -8,6 +8,8 @@ from onnxgraft.ops.elementwise import broadcast_shapes
 
 # A larger constant is a weight, which is not read just to look at it.
 SMALL = 1 << 14
+# The largest finite float16.
+HALF_MAX = 65504.0
 
 
 def either_way(value: Value, op: str) -> tuple[tuple[Value, Value], ...]:

@@ -8,9 +8,8 @@ from onnxgraft.ir import DType, Node, Tensor, Value
 from onnxgraft.model import Model
 from onnxgraft.ops.elementwise import BROADCASTING
 from onnxgraft.ops.layout import RESHAPES
-from onnxgraft.ops.patterns import SMALL
+from onnxgraft.ops.patterns import HALF_MAX, SMALL
 from onnxgraft.ops.spellings import norm_of, squared
-from onnxgraft.precision.layers import HALF_MAX
 from onnxgraft.precision.observing import Range
 from onnxgraft.rewrite.steps import Steps
 

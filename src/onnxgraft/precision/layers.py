@@ -11,9 +11,9 @@ import numpy as np
 from onnxgraft.io import views
 from onnxgraft.ir import Array, Node, Tensor, Value
 from onnxgraft.model import Model
+from onnxgraft.ops.patterns import HALF_MAX
 from onnxgraft.rewrite.steps import Steps
 
-HALF_MAX = 65504.0
 # Below these numbers of elements, scales and nodes take what narrower numbers would save.
 _LEAST_WEIGHTS, _LEAST_OTHER = 512, 4096
 # A shorter vector is a bias or a scale, which is worth its digits.

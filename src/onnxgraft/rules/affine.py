@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
-from onnxgraft.ops.patterns import SMALL, fits_in
+from onnxgraft.ops.patterns import HALF_MAX, SMALL, fits_in
 from onnxgraft.ops.runtime_support.fusions import ends_fused_pattern
 from onnxgraft.rules.near_zero import nears_pole
 
@@ -18,7 +18,7 @@ _LARGEST_SHIFT: dict[DType | None, float] = {DType.DOUBLE: 2.0**20, DType.FLOAT:
 _SMALLEST_PART: dict[DType | None, float] = {DType.DOUBLE: 2.0**-18, DType.FLOAT: 2.0**-8, DType.FLOAT16: 2.0**-4}
 # Half the distance between neighbours in float16: as a share of a normal number, and between the subnormal ones.
 _HALF_ROUNDING, _HALF_FLOOR = 2.0**-11, 2.0**-25
-_HALF_NORMAL, _HALF_MAX = 2.0**-14, 65504
+_HALF_NORMAL = 2.0**-14
 
 
 class Affine(NamedTuple):
@@ -114,7 +114,7 @@ def stored_like(array: Array, value: Value, floor: Array | float = 0) -> Array:
     is_half = value.dtype == DType.FLOAT16
     judged = array if is_half else array.astype(value.dtype.numpy, copy=False)
     peak = max(float(judged.max(initial=0)), -float(judged.min(initial=0)))
-    if not peak <= (_HALF_MAX if is_half else sys.float_info.max) or (peak < 1e-30 and array.any()):
+    if not peak <= (HALF_MAX if is_half else sys.float_info.max) or (peak < 1e-30 and array.any()):
         raise Unknown("the weights would overflow or vanish")
     if is_half:
         small = array[is_small := np.abs(array) < _HALF_NORMAL]
