@@ -1,4 +1,7 @@
-"""Released names are kept for good. Lines may be added to public_surface.txt, and none changed or removed."""
+"""A program that follows the user docs of the last release keeps working.
+
+A line of public_surface.txt changes or goes only where users gain, with the upgrade step in CHANGELOG.md.
+"""
 
 import inspect
 import re

@@ -1,13 +1,21 @@
 """A seeded sample. `python -m tests.support.random_graphs` checks as many graphs as one likes."""
 
+import warnings
+from collections import Counter
+
 import pytest
 from hypothesis import given
 
 import onnxgraft
 from onnxgraft import rule
+from onnxgraft.precision.forms import FORMS
+from onnxgraft.precision.forms.half import HALF
+from onnxgraft.precision.quantizing import Request, quantize_model
 from tests.support.oracle import operators
 from tests.support.random_graphs import assert_agrees, cases, properties, quick, random_case
 from tests.support.random_graphs.arithmetic import scales_and_shifts
+from tests.support.random_graphs.narrowing import NARROWING
+from tests.support.random_graphs.networks import random_network
 from tests.support.random_graphs.rare import RARE
 
 
@@ -42,3 +50,19 @@ def test_a_wrong_rule_is_found_out():
     with pytest.raises(AssertionError):
         for case in (random_case(seed, 1, [scales_and_shifts]) for seed in range(1000)):
             assert_agrees(onnxgraft.optimize(case.model, rules=[add_nothing]), case)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_quantising(seed):
+    NARROWING[seed % len(NARROWING)](random_network(seed))
+
+
+def test_each_form_is_chosen_often_enough():
+    counts = Counter()
+    for seed in range(48):
+        network, to = random_network(seed), ("int8", "int4", "int8", "float16", "int8", "int4", "int8")[seed % 7]
+        feed = network.feeds(12) if seed % 5 else None
+        request = Request(to, feed, feed and (0.01, 0.03, 0.2)[seed % 3] * (4 if to == "int4" else 1))
+        with warnings.catch_warnings(action="ignore", category=onnxgraft.GraftWarning):
+            counts += quantize_model(onnxgraft.Model.from_proto(network.model), request).forms
+    assert [name for name in (*FORMS, HALF) if counts[name] < 2] == []

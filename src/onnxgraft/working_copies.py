@@ -11,6 +11,8 @@ from onnxgraft.io.writer import Writer
 from onnxgraft.ir import Function
 from onnxgraft.ir.names import settle_names
 from onnxgraft.model import Model, load
+from onnxgraft.targets import CPU
+from onnxgraft.targets.legality import require_legal
 
 AnyModel = TypeVar("AnyModel", Model, ModelProto)
 AnyGraph = TypeVar("AnyGraph", Model, ModelProto, GraphProto)
@@ -49,8 +51,10 @@ def refuse_opset(source: Model | ModelProto | GraphProto, opset: int | None) -> 
         raise GraftError("`opset` is for bare graphs; to change a model's, use optimize(model, opset=...)")
 
 
-def same_kind(source: AnyGraph, result: Model) -> AnyGraph:
-    """A job's result, ready to run, as the kind of thing that `source` is."""
+def same_kind(source: AnyGraph, result: Model, *others: Model | ModelProto | GraphProto) -> AnyGraph:
+    """A job's result, checked and ready to run, as the kind of thing that `source` is. `others` went into it too."""
+    opset = result.opsets.get("")
+    require_legal(result, CPU, lambda: [working_copy(model, opset) for model in (source, *others)], as_asked=True)
     for root in result.roots():
         settle_names(root)
     return as_kind_of(source, result)

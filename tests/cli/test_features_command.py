@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxgraft import audio, load
-from onnxgraft.audio.interface import Sound
+from onnxgraft.interface.sound import Sound
 from tests.audio.signals import voice
 from tests.support.oracle import assert_same, parse, run
 

@@ -54,7 +54,6 @@ def test_a_chain_model_gets_a_hint_unless_subsampling_is_given(cli):
         ("nnet3_tdnn_priors", "--output-node=input", "the name of an input"),
         ("nnet3_tdnn_priors", "--frame-subsampling-factor=0", "from 1 to"),
         ("nnet3_tdnn_priors", "--frames-per-chunk=9", "only with --streaming"),
-        ("nnet3_tdnn_priors", "--reduce-range", "only with --int8"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(cli, tmp_path, name, flags, message):

@@ -115,18 +115,18 @@ def test_int8_stays_near_kaldi_with_the_runtime_s_fusions_on_and_off(example):
         assert np.linalg.norm(got - example.expected) < 0.1 * np.linalg.norm(example.expected)
 
 
-@pytest.mark.parametrize(("reduce_range", "top"), [(False, 127), (True, 63)])
-def test_int8_keeps_floats_only_where_the_inputs_are_read(reduce_range, top):
-    model = case("nnet3_tdnnf_chain").convert(int8=True, reduce_range=reduce_range)
+@pytest.mark.parametrize("options", [{}, {"reduce_range": False}])
+def test_int8_keeps_floats_only_where_the_inputs_are_read(options):
+    model = case("nnet3_tdnnf_chain").convert(int8=True, **options)
     weights = [onnx.numpy_helper.to_array(tensor) for tensor in weights_in(model, model.graph)]
     assert [array.dtype for array in weights] == [np.float32] * 2 + [np.int8] * (len(weights) - 2)
-    assert {int(abs(array).max()) for array in weights[2:]} == {top}
+    largest_pair = max(abs(array[:-1:2].astype(int) + array[1::2]).max() for array in weights[2:])
+    assert (largest_pair > 128) == bool(options)
 
 
 def test_int8_gives_a_frame_the_same_scores_in_any_batch_or_chunk():
     example = case("nnet3_tdnn_lstm")
-    # With 7 bits no processor saturates.
-    options = {"int8": True, "reduce_range": True}
+    options = {"int8": True}
     in_batch = scorer(example.convert(**options))(example.features, example.ivector)
     model = example.convert(**options, streaming=True, frames_per_chunk=6)
     assert json.loads(model.metadata_props[1].value)["chunk_size"] == 6

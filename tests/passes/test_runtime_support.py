@@ -10,7 +10,8 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from onnxgraft.ops.runtime_support import agreed, kernels
+from onnxgraft.ops import agreed
+from onnxgraft.targets.cpu import kernels
 from tests.support import agreed_table, kernel_table
 from tests.support.oracle import assert_equivalent, assert_same, feed_for, operators, parse, run
 from tests.support.rule_cases import build

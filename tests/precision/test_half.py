@@ -4,7 +4,7 @@ import pytest
 
 from onnxgraft.precision.min_cut import smaller_side
 from tests.precision.models import WIDTH, error_of, feeds, perceptron, residual_network, with_weights
-from tests.precision.test_integers import IMAGES, ROWS, checked, share, untimed  # noqa: F401
+from tests.precision.test_integers import IMAGES, ROWS, checked, share
 from tests.support.oracle import operators, run
 
 SQUARE = (WIDTH, WIDTH)

@@ -15,9 +15,8 @@ import onnx
 import onnxruntime as ort
 
 import onnxgraft
-from onnxgraft.ops import onnx_fallback
+from onnxgraft.ops import agreed, onnx_fallback
 from onnxgraft.ops.effects import RANDOM
-from onnxgraft.ops.runtime_support import agreed
 from tests.support.operator_cases import all_cases, variant
 from tests.support.oracle import noise
 from tests.support.random_graphs.running import load, meets_runtime_fault, run_or_none

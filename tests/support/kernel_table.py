@@ -4,7 +4,7 @@ import onnx
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-from onnxgraft.ops.runtime_support.kernels import TABLE
+from onnxgraft.targets.cpu.kernels import TABLE
 
 # A kernel without a last version serves only its first.
 _OPEN_END = 2**31 - 1

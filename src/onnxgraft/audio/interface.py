@@ -1,64 +1,11 @@
-"""What all models that take sound have in common: their input, and the metadata that describes it."""
+"""What all models that take sound have in common: their input, and their output of features."""
 
-import contextlib
-import json
-import re
-import warnings
-from typing import NamedTuple
-
-import numpy as np
 from onnx import ModelProto
 
-from onnxgraft.audio.limits import MAX_SAMPLE_RATE
 from onnxgraft.audio.sequences import Sequences
-from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.ir import Array
-from onnxgraft.model import Model
+from onnxgraft.interface.sound import Sound
 from onnxgraft.model_builder import ModelBuilder
-from onnxgraft.passes.optimizing import optimized
-
-# The plain key is the one that other speech tools read and write.
-_RATE_KEY = "sample_rate"
-_DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
-# Filters and gain can take samples a little beyond 1, but not this far.
-_LOUDEST = 16
-
-
-class Sound(NamedTuple):
-    """The sound that a model takes. Fewer than `min_samples` give no frame, and it hears `max_samples` at most."""
-
-    sample_rate: float
-    min_samples: int = 0
-    max_samples: int | None = None
-
-    def record(self, model: Model) -> None:
-        details = {"version": _VERSION, "min_samples": int(self.min_samples)}
-        if self.max_samples:
-            details["max_samples"] = int(self.max_samples)
-        model.metadata[_RATE_KEY] = f"{self.sample_rate:.10g}"
-        model.metadata[_DETAILS_KEY] = json.dumps(details)
-
-    @classmethod
-    def of(cls, model: Model) -> "Sound | None":
-        """None unless the model records a rate that we can use. Other tools may write anything there."""
-        text = model.metadata.get(_RATE_KEY, "").strip()
-        if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) or not 1 <= float(text) <= MAX_SAMPLE_RATE:
-            return None
-        if _DETAILS_KEY not in model.metadata:
-            return cls(float(text))
-        with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            details = json.loads(model.metadata[_DETAILS_KEY])
-            if details["version"] == _VERSION:
-                return cls(float(text), int(details["min_samples"]), int(details.get("max_samples", 0)) or None)
-        raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
-
-
-def warn_if_unscaled(samples: Array) -> bool:
-    """Returns whether it has warned."""
-    if (peak := float(np.abs(samples).max(initial=0))) > _LOUDEST:
-        message = f"the samples reach {peak:.0f}, but the model takes -1 to 1; divide 16-bit samples by 32768"
-        warnings.warn(message, GraftWarning, stacklevel=3)
-    return peak > _LOUDEST
+from onnxgraft.passes.optimizing import finished
 
 
 def waveform_input(op: ModelBuilder, lengths: bool) -> Sequences:
@@ -71,4 +18,4 @@ def front_end(op: ModelBuilder, features: Sequences, shape: list[int | str], sou
     features.output_lengths(op, "feature_lengths")
     model = op.model()
     sound.record(model)
-    return optimized(model.copy).to_proto()
+    return finished(model).to_proto()

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from onnxgraft.audio.framing import Framing
-from onnxgraft.audio.interface import Sound
-from onnxgraft.audio.limits import MAX_FILTERS, MAX_FRAME, MAX_SAMPLE_RATE, require_count
+from onnxgraft.audio.limits import MAX_FILTERS, MAX_FRAME, require_count
 from onnxgraft.audio.mel import to_hz, to_mel, triangles
 from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.interface.sound import MAX_SAMPLE_RATE, Sound
 from onnxgraft.ir import Array
 
 # Those of every Kaldi program.

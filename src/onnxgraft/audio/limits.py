@@ -7,7 +7,6 @@ from onnxgraft.errors import GraftError
 
 MAX_FRAME = 2**16
 MAX_FILTERS = 1024
-MAX_SAMPLE_RATE = 10**7
 
 
 def require_count(name: str, value: object, most: int, least: int = 1) -> None:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
-from onnxgraft.audio.interface import Sound
 from onnxgraft.audio.sizes import size_of
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.interface.inputs import required_inputs
+from onnxgraft.interface.sound import Sound
 from onnxgraft.ir import Dim, Shape, Value
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
 from onnxgraft.ops.declarations import as_declared, inferring, needed
 from onnxgraft.passes.merging import merge_models
 from onnxgraft.passes.optimizing import optimized
-from onnxgraft.runtime.feeds import required_inputs
 
 _FEATURES = "features input_features input_values input speech audio_signal".split()
 # Not every length is that of the features: a streaming model's `processed_lens` is not, nor a decoder's `max_length`.

@@ -14,16 +14,17 @@ from onnx import ModelProto
 
 from onnxgraft.audio import conf
 from onnxgraft.audio.framing import Framing
-from onnxgraft.audio.interface import Sound, front_end, waveform_input
+from onnxgraft.audio.interface import front_end, waveform_input
 from onnxgraft.audio.kaldi_features import FULL_SCALE, utterance_features
 from onnxgraft.audio.kaldi_options import FbankOptions
-from onnxgraft.audio.limits import MAX_FILTERS, MAX_FRAME, MAX_SAMPLE_RATE, require_count, require_positive
+from onnxgraft.audio.limits import MAX_FILTERS, MAX_FRAME, require_count, require_positive
 from onnxgraft.audio.mel import mel_filterbank
 from onnxgraft.audio.postprocessing import normalized
 from onnxgraft.audio.sequences import Sequences
 from onnxgraft.audio.sizes import between, fitted, size_of
 from onnxgraft.audio.spectrograms import centred_window, emphasised, log_mel_power, spectrogram, whisper_front_end
 from onnxgraft.errors import GraftError, about
+from onnxgraft.interface.sound import MAX_SAMPLE_RATE, Sound
 from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
 from onnxgraft.ir import Value
 from onnxgraft.model_builder import ModelBuilder

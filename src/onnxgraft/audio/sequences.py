@@ -9,11 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from onnxgraft.audio.sizes import between, size_of
+from onnxgraft.interface.inputs import LENGTHS
 from onnxgraft.ir import DType, Value
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.ops import Builder
-
-LENGTHS = "lengths"
 
 
 class Sequences(NamedTuple):

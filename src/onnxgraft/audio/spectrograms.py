@@ -9,14 +9,15 @@ import numpy.typing as npt
 from onnx import ModelProto
 
 from onnxgraft.audio.framing import Framing, PerFrame, extended
-from onnxgraft.audio.interface import Sound, front_end, waveform_input
-from onnxgraft.audio.limits import MAX_FRAME, MAX_SAMPLE_RATE, require_count, require_positive
+from onnxgraft.audio.interface import front_end, waveform_input
+from onnxgraft.audio.limits import MAX_FRAME, require_count, require_positive
 from onnxgraft.audio.mel import mel_filterbank
 from onnxgraft.audio.postprocessing import Postprocessing
 from onnxgraft.audio.sequences import Sequences
 from onnxgraft.audio.sizes import between, fitted, size_of
 from onnxgraft.audio.spectrum import filtered_spectrum
 from onnxgraft.errors import GraftError
+from onnxgraft.interface.sound import MAX_SAMPLE_RATE, Sound
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.ops import Builder

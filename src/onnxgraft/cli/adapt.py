@@ -8,8 +8,8 @@ import typer
 
 from onnxgraft.cli import console, options, summary
 from onnxgraft.errors import GraftError
+from onnxgraft.feeds.arrays import read_npy
 from onnxgraft.jobs.adapt import adapt
-from onnxgraft.running.arrays import read_npy
 
 
 def _repeated(flag: str, form: str, text: str) -> Any:
@@ -49,7 +49,7 @@ def command(
     options.spare_inputs(output, (Path(text) for text in texts.values() if _is_file(text)))
     constants = {name: _value(text) for name, text in texts.items()}
     source = options.open_model(model, quiet=quiet)
-    feeds = options.feeds_for(source, feed, output=output)
+    feeds = options.feeds(feed, output=output)
     with options.about(model), console.working(f"Adapting {model}", quiet=quiet):
         result = adapt(
             source,

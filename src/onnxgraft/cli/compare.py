@@ -13,9 +13,9 @@ import typer
 from onnxgraft.cli import console, options
 from onnxgraft.ir import Node, Value
 from onnxgraft.jobs.compare import compare
+from onnxgraft.measuring.comparison import Comparison
+from onnxgraft.measuring.differences import Difference
 from onnxgraft.model import Model
-from onnxgraft.runtime.comparison import Comparison
-from onnxgraft.runtime.differences import Difference
 
 _MOST_BARS, _MOST_NODES = 20, 5
 # Bars span the relative errors from this power of ten up to 1.
@@ -31,6 +31,10 @@ def command(
     ] = False,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
+    max_error: Annotated[
+        float | None, typer.Option(metavar="X", help="Pass outputs whose error, by their measure, is at most this.")
+    ] = None,
+    measure: options.Measures = None,
     threads: options.Threads = None,
     providers: options.Providers = None,
     as_json: options.Json = False,
@@ -41,10 +45,19 @@ def command(
     Example: onnxgraft compare model.onnx small.onnx --feed samples/ --values
     """
     first, second = options.open_model(a, quiet=quiet), options.open_model(b, quiet=quiet)
-    feeds, chosen = options.feeds_for(first, feed), options.words(providers)
+    feeds, chosen = options.feeds(feed), options.words(providers)
     with options.about(f"{a} and {b}"), console.working("Running both models", quiet=quiet):
         found = compare(
-            first, second, feed=feeds, atol=atol, rtol=rtol, values=values, threads=threads, providers=chosen
+            first,
+            second,
+            feed=feeds,
+            atol=atol,
+            rtol=rtol,
+            max_error=max_error,
+            measure=options.measures(measure),
+            values=values,
+            threads=threads,
+            providers=chosen,
         )
     if as_json:
         fields = dataclasses.asdict(found)
@@ -74,12 +87,15 @@ def _print_outputs(outputs: Sequence[Difference]) -> None:
             _figure(output.relative_error, ".2g"),
             _figure(output.cosine, ".6f"),
             _figure(output.same_best, ".1%"),
+            _figure(output.error, ".2%"),
+            output.measure or "-",
             "ok" if output.ok else "DIFFERS",
             output.detail,
         )
         for output in outputs
     ]
-    console.table([("Output", "Largest difference", "Relative error", "Cosine", "Same best", "", ""), *rows], "<>>>><<")
+    head = "Output", "Largest difference", "Relative L2", "Cosine", "Same best", "Error", "as", "", ""
+    console.table([head, *rows], "<>>>>><<<")
 
 
 def _print_values(found: Comparison, model: Model, path: Path) -> None:

@@ -15,7 +15,7 @@ from onnxgraft.audio.prepending import prepended
 from onnxgraft.audio.preprocessors import CONFIG_NAME, config_file
 from onnxgraft.cli import options, summary
 from onnxgraft.errors import GraftError
-from onnxgraft.kaldi import state
+from onnxgraft.interface import streaming
 from onnxgraft.model import Model
 
 # The options of the front ends reach `command` unparsed.
@@ -69,7 +69,7 @@ def command(
     if prepend_to:
         rest = options.open_model(prepend_to, quiet=quiet)
         with options.about(f"{kind} + {prepend_to}"):
-            if state.METADATA_KEY in rest.metadata:
+            if streaming.METADATA_KEY in rest.metadata:
                 raise GraftError("the model streams, and a front end takes whole utterances; convert a Vosk folder")
             model = prepended(build, rest, lengths=lengths)
     else:

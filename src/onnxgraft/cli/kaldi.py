@@ -70,7 +70,7 @@ def command(
         int | None, _setting("N", "With --streaming: input frames in a chunk. Default 50.")
     ] = None,
     int8: Annotated[bool, _flag("int8", "Store 8-bit weights, and multiply integers.")] = False,
-    reduce_range: Annotated[bool, _flag("reduce-range", "With --int8: 7-bit weights, for x86 without VNNI.")] = False,
+    reduce_range: options.ReduceRange = True,
     lengths: Annotated[bool, _flag("lengths", "Take padded batches, with an input `lengths`.")] = False,
     quiet: options.Quiet = False,
 ) -> None:

@@ -75,7 +75,7 @@ def command(
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
     shapes, sizes = dict(map(_parse_shape, input_shape or ())), options.sizes(dim)
     source = options.open_model(model, quiet=quiet)
-    feeds = options.feeds_for(source.copy(), feed, output=target) if feed else None
+    feeds = options.feeds(feed, output=target)
     before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     asked = Options(
         opset=opset,
@@ -96,7 +96,7 @@ def command(
         # Nothing else needs the loaded model, so it is not copied. A second attempt loads it again.
         result = optimized(lambda: unused.pop() if unused else load(model), asked)
         if checked:
-            from onnxgraft.runtime.checking import Terms, require_same  # most runs are quicker without
+            from onnxgraft.jobs.checking_optimized import Terms, require_same  # most runs are quicker without
 
             require_same(lambda: load(model), result, asked, Terms(feeds, atol, rtol))
     bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)

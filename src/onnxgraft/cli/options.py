@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,9 +12,6 @@ from onnxgraft.errors import GraftError
 from onnxgraft.errors import about as about
 from onnxgraft.io.atomic import output_path
 from onnxgraft.model import Model, load
-
-if TYPE_CHECKING:
-    from onnxgraft.runtime.feeds import Feeds
 
 
 def output_file(name: str) -> Path:
@@ -44,7 +41,7 @@ Feed = Annotated[
     typer.Option(
         "--feed",
         metavar="PATH",
-        help="Inputs: an .npz file of arrays by name, sound, or a folder of them. May be repeated.",
+        help="Inputs: an .npz file of arrays by name, an .npy file, sound, or a folder of them. May be repeated.",
     ),
 ]
 Atol = Annotated[
@@ -52,6 +49,16 @@ Atol = Annotated[
 ]
 Rtol = Annotated[
     float | None, typer.Option(min=0, metavar="X", help="Relative tolerance; 1e-3 for float32 by default.")
+]
+Measures = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--measure", metavar="NAME=KIND", help="Measure an output as numbers, logits, probabilities, sound or choices."
+    ),
+]
+ReduceRange = Annotated[
+    bool,
+    typer.Option("--reduce-range/--no-reduce-range", help="Keep 8-bit products exact on x86 without VNNI."),
 ]
 Ivectors = Annotated[
     str | None, typer.Option(metavar="TABLE", help="An i-vector for each key, as ark: or scp:, or one as .npy.")
@@ -93,16 +100,26 @@ def sizes(given: Iterable[str] | None) -> dict[str, int]:
     return found
 
 
-def feeds_for(model: Model, paths: list[Path] | None, *, output: Path | None = None) -> "Feeds | None":
-    """Of `--feed`. None of their files may be the `output`."""
+def measures(given: Iterable[str] | None) -> dict[str, str] | str | None:
+    """Of `--measure`. A kind alone is for all outputs."""
+    pairs = [[part.strip() for part in text.rpartition("=")] for text in given or ()]
+    if len(pairs) == 1 and not pairs[0][1]:
+        return pairs[0][2]
+    for name, _, kind in (pair for pair in pairs if not pair[0]):
+        raise typer.BadParameter(f"{name + kind!r} is not like logits=numbers", param_hint="--measure")
+    return {name: kind for name, _, kind in pairs} or None
+
+
+def feeds(paths: list[Path] | None, *, output: Path | None = None) -> list[Path] | None:
+    """The files of `--feed`, none of which may be the `output`."""
     if not paths:
         return None
-    from onnxgraft.running.feeds import open_feeds  # most runs have none, and are quicker without
+    from onnxgraft.feeds.readers import files_in  # most runs have none, and are quicker without
 
-    feeds = open_feeds(paths, model)
+    files = [file for path in paths for file in files_in(path)]
     if output:
-        spare_inputs(output, (Path(feed.label) for feed in feeds.items))
-    return feeds
+        spare_inputs(output, files)
+    return files
 
 
 def open_model(path: Path, *, quiet: bool = False) -> Model:

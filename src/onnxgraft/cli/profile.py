@@ -10,7 +10,7 @@ import typer
 
 from onnxgraft.cli import console, options
 from onnxgraft.jobs.profile import profile
-from onnxgraft.runtime.profiling import Profile, Share
+from onnxgraft.measuring.profiling import Profile, Share
 
 _MOST_ROWS = 10
 
@@ -33,7 +33,7 @@ def command(
     paths, profiles = [path for path in (model, other) if path], []
     for path in paths:
         loaded = options.open_model(path)
-        feeds, sizes = options.feeds_for(loaded, feed), options.sizes(dim)
+        feeds, sizes = options.feeds(feed), options.sizes(dim)
         with options.about(path), console.working(f"Profiling {path}"):
             profiles.append(
                 profile(loaded, feed=feeds, dims=sizes, threads=threads, providers=options.words(providers))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnxgraft.cli import console
 from onnxgraft.errors import GraftError
-from onnxgraft.running.tables import Entry
+from onnxgraft.feeds.tables import Entry
 
 _PROGRESS_SECONDS = 2
 

@@ -1,15 +1,17 @@
 """`onnxgraft quantize`."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from onnxgraft.cli import console, options, summary
-from onnxgraft.precision.forms import ON_INTEGERS, Form
-from onnxgraft.precision.quantizing import Request, quantize_model
-from onnxgraft.precision.report import Outcome
+from onnxgraft.precision.forms.half import HALF
+from onnxgraft.precision.quantizing import Outcome, Request, quantize_model
+
+_MOST_ROWS = 5
 
 
 def command(
@@ -19,13 +21,14 @@ def command(
     feed: options.Feed = None,
     max_error: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The largest relative error of any output. By default 0.05, 0.2 or 0.01."),
+        typer.Option(metavar="X", help="The largest error of any output. By default 0.05, 0.2 or 0.01."),
     ] = None,
+    measure: options.Measures = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME,...", help="Nodes, patterns of names or operators to leave as they are."),
     ] = None,
-    reduce_range: Annotated[bool, typer.Option("--reduce-range", help="7-bit weights, for x86 without VNNI.")] = False,
+    reduce_range: options.ReduceRange = True,
     external_data: options.ExternalData = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -35,62 +38,75 @@ def command(
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
     source = options.open_model(model, quiet=quiet)
-    feeds, before = options.feeds_for(source, feed, output=output), summary.bytes_on_disk(model, source)
-    request = Request(to.lower(), feeds, max_error, options.words(keep), reduce_range)
+    feeds, before = options.feeds(feed, output=output), summary.bytes_on_disk(model, source)
+    request = Request(to.lower(), feeds, max_error, options.measures(measure), options.words(keep), reduce_range)
     with options.about(model), console.working(f"Quantising {model}", quiet=quiet) as say:
         outcome = quantize_model(source, request, say)
+        times = outcome.latencies() if outcome.latencies and (as_json or not quiet) else None
     sizes = before, options.write_model(outcome.model, output, external_data=external_data, quiet=quiet)
     opsets = source.opsets.get("", 0), outcome.model.opsets.get("", 0)
     if as_json:
-        console.result_json({"output": str(output), "to": request.to} | _figures(outcome, sizes, opsets))
+        console.result_json({"output": str(output), "to": request.to} | _figures(outcome, sizes, times, opsets))
     elif not quiet:
-        _print(outcome, sizes, opsets)
+        _print(outcome, sizes, times, opsets)
         console.result()
-        _advise(outcome, model, output, reduce_range=reduce_range)
+        _advise(outcome, model, output)
         console.result(f"Wrote {console.plain(output)}.")
 
 
-def _figures(outcome: Outcome, sizes: tuple[int, int], opsets: tuple[int, int]) -> dict[str, Any]:
-    columns = zip(("before", "after"), sizes, outcome.latencies or (None, None), opsets, strict=True)
-    error, worst, same_best, *_ = outcome.measure or (None,) * 3
+def _figures(
+    outcome: Outcome, sizes: tuple[int, int], times: tuple[float, float] | None, opsets: tuple[int, int]
+) -> dict[str, Any]:
+    columns = zip(("before", "after"), sizes, times or (None, None), opsets, strict=True)
+    worst = outcome.readings[0] if outcome.readings else None
     return {side: {"bytes": size, "latency": latency, "opset": opset} for side, size, latency, opset in columns} | {
-        "error": error,
-        "worst_output": worst,
-        "same_best": same_best,
-        "forms": {form.value: count for form, count in outcome.forms.items()},
-        "costliest": [{"name": name, "form": form.value, "error": alone} for name, form, alone in outcome.costliest],
+        "error": worst and worst.error,
+        "worst_output": worst and worst.place.output,
+        "measure": worst and worst.place.measure.name,
+        "same_best": outcome.same_best,
+        "forms": outcome.forms,
+        "costliest": [{"name": name, "form": form, "error": alone} for name, form, alone in outcome.costliest],
+        "left": [weights._asdict() for weights in outcome.left],
     }
 
 
-def _print(outcome: Outcome, sizes: tuple[int, int], opsets: tuple[int, int]) -> None:
+def _print(
+    outcome: Outcome, sizes: tuple[int, int], times: tuple[float, float] | None, opsets: tuple[int, int]
+) -> None:
     rows: list[tuple[object, ...]] = [("Size", *map(console.in_bytes, sizes), f"{sizes[1] / sizes[0]:.2f} of it")]
-    if times := outcome.latencies:
-        rows.append(
-            ("Latency", *map(console.in_seconds, times), f"{times[0] / times[1]:.1f} times as fast, on one thread")
-        )
-    if measure := outcome.measure:
-        rows.append(("Error", "0", f"{measure.error:.2%}", f"in the worst output, {measure.output}"))
-        if measure.same_best is not None:
-            rows.append(("Same best class", "100%", f"{measure.same_best:.1%}", ""))
+    if times:
+        speed = f"{times[0] / times[1]:.1f} times as fast, on one thread"
+        rows.append(("Latency", *map(console.in_seconds, times), speed))
+    for place, error in outcome.readings[:1]:
+        rows.append(("Error", "0", f"{error:.2%}", f"in {place}: the {place.measure.description}"))
+    if outcome.same_best is not None:
+        rows.append(("Same best class", "100%", f"{outcome.same_best:.1%}", ""))
     if opsets[0] != opsets[1]:
         rows.append(("Opset", *opsets, "raised for the narrower operators"))
     console.table([("", "before", "after", ""), *rows], "<>><")
-    if outcome.forms:
+    costliest = [(console.shortened(name), form, f"{error:.2%}") for name, form, error in outcome.costliest]
+    left = [
+        (console.shortened(name), console.in_bytes(size), "; ".join(filter(None, (reason, way_out))))
+        for name, size, reason, way_out in outcome.left[:_MOST_ROWS]
+    ]
+    if rest := outcome.left[_MOST_ROWS:]:
+        left.append((f"{len(rest):,} more", console.in_bytes(sum(weights.size for weights in rest)), "see --json"))
+    _section(("Form", "Layers"), outcome.forms.most_common(), "<>")
+    _section(("Costs most", "Form", "Error alone"), costliest, "<<>")
+    _section(("Stays as it was", "Size", "Why"), left, "<><")
+
+
+def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str) -> None:
+    if rows:
         console.result()
-        console.table(
-            [("Form", "Layers"), *((form.value, outcome.forms[form]) for form in Form if outcome.forms[form])], "<>"
+        console.table([head, *rows], align)
+
+
+def _advise(outcome: Outcome, model: Path, output: Path) -> None:
+    if outcome.latencies is None:
+        words = shlex.join(
+            ["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES", "--max-error", "0.05"]
         )
-    if outcome.costliest:
-        console.result()
-        costliest = [(console.shortened(name), form.value, f"{error:.2%}") for name, form, error in outcome.costliest]
-        console.table([("Costs most", "Form", "Error alone"), *costliest], "<<>")
-
-
-def _advise(outcome: Outcome, model: Path, output: Path, *, reduce_range: bool) -> None:
-    if outcome.measure is None:
-        words = shlex.join(["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES"])
         console.result(console.plain(f"The error is unmeasured. Add --feed to bound it, or measure it with: {words}"))
-    if not reduce_range and any(outcome.forms[form] for form in ON_INTEGERS):
-        console.result("On x86 processors without VNNI, 8-bit products can saturate: for those, add --reduce-range.")
-    if outcome.forms[Form.HALF]:
+    if outcome.forms[HALF]:
         console.result("float16 is for GPUs. A CPU computes it in float, and no faster.")

@@ -9,12 +9,13 @@ import typer
 
 from onnxgraft.cli import console, options
 from onnxgraft.cli.progress import Tally
-from onnxgraft.running import tables
-from onnxgraft.running.arrays import Ivectors
-from onnxgraft.running.batches import Batches, Item
-from onnxgraft.running.results import Result, files_of, writing
-from onnxgraft.running.runner import Runner, Settings
-from onnxgraft.running.streaming import runner_for
+from onnxgraft.feeds import tables
+from onnxgraft.feeds.ivectors import Ivectors
+from onnxgraft.feeds.readers import reader_for
+from onnxgraft.jobs.running.batches import Batches, Item
+from onnxgraft.jobs.running.results import Result, files_of, writing
+from onnxgraft.jobs.running.runner import Runner, Settings
+from onnxgraft.jobs.running.streaming import runner_for
 
 _Results = Iterator[tuple[str, Result]]
 
@@ -61,7 +62,7 @@ def command(
         )
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
             runner = runner_for(loaded, Settings(sample_rate, channel, threads, options.words(providers)))
-            runner.require_inputs(by_name=_kind(source) == ".npz", has_ivectors=bool(ivectors))
+            runner.intake.require_inputs(by_name=reader_for(source).by_name, has_ivectors=bool(ivectors))
             batches = Batches(runner) if batch > 1 and table else None
         vectors, tally = Ivectors(ivectors, allow_pipes), Tally(quiet=quiet)
         if table:
@@ -101,7 +102,7 @@ def _each(runner: Runner, entries: Iterator[tables.Entry], ivectors: Ivectors, t
     for entry in entries:
         with tally.trying(entry.key):
             with entry.open() as content:
-                result = runner.entry(content, ivectors.of(entry.key))
+                result = runner.result(runner.intake.of_content(content), ivectors.of(entry.key))
             yield entry.key, result
 
 
@@ -111,7 +112,7 @@ def _batched(
     def read() -> Iterator[Item]:
         for entry in entries:
             with tally.trying(entry.key), entry.open() as content:
-                yield batches.item(entry.key, batches.runner.item(content), ivectors.of(entry.key))
+                yield batches.item(entry.key, content, ivectors.of(entry.key))
 
     waiting = read()
     while items := list(itertools.islice(waiting, size)):

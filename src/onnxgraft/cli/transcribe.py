@@ -1,28 +1,22 @@
 """`onnxgraft transcribe`."""
 
 import contextlib
-import functools
-import io
-import os
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from onnxgraft.cli import console, options
 from onnxgraft.cli.progress import Tally, now_and_then, progress_bar
-from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.io.atomic import replacing
-from onnxgraft.ir import Array
-from onnxgraft.kaldi.decoding.setup import Request, set_up
-from onnxgraft.kaldi.decoding.utterances import Decoder, Utterance
-from onnxgraft.running import tables, transcripts
-from onnxgraft.running.arrays import Ivectors
-from onnxgraft.running.runner import Runner, Settings
-from onnxgraft.running.streaming import runner_for
+from onnxgraft.errors import GraftError
+from onnxgraft.feeds import tables
+from onnxgraft.feeds.ivectors import Ivectors
+from onnxgraft.jobs.running import transcripts
+from onnxgraft.jobs.running.runner import Settings
+from onnxgraft.jobs.running.transcribing import Transcriber
+from onnxgraft.kaldi.decoding.setup import Request
+from onnxgraft.kaldi.decoding.utterances import Utterance
 
 _SUFFIXES = (".txt", *transcripts.WITH_TIMES)
 
@@ -70,28 +64,29 @@ def command(
     truth = transcripts.read_reference(reference, only_key) if reference else None
     with console.working(f"Loading {model}", quiet=quiet) as say:
         request = Request(graph, transitions, beam, max_active, acoustic_scale, int8)
-        network, decoder = set_up(model, request, now_and_then(say))
-        runner = runner_for(network, Settings(None, channel, threads, options.words(providers)))
-    listener = _Listener(runner, decoder, Ivectors(ivectors, allow_pipes), allow_pipes)
+        settings = Settings(None, channel, threads, options.words(providers))
+        transcriber = Transcriber(model, request, settings, now_and_then(say))
     found, tally = dict[str, list[Utterance]](), Tally(quiet=quiet)
-    for key, heard in listener.recordings(sources, tally):
+    for key, utterances in transcriber.recordings(sources, Ivectors(ivectors, allow_pipes), allow_pipes, tally.through):
         with contextlib.nullcontext() if only_key else tally.trying(key):
             if key in found:
                 raise GraftError("an earlier recording has this key too")
             with console.working(f"Transcribing {key}", quiet=quiet) as say:
-                found[key] = list(_echoed(heard(now_and_then(say)), is_live=bool(only_key) and not output))
+                heard = utterances(_progress(key, now_and_then(say)))
+                found[key] = list(_echoed(heard, is_live=bool(only_key) and not output))
             if not only_key and not output:
                 console.result(console.plain(transcripts.keyed_line(key, found[key])))
             tally.done += 1
     tally.summary(" ".join(sources))
     if output:
-        _write(output, found, is_single=bool(only_key))
+        transcripts.write(output, found, is_single=bool(only_key))
         if not quiet:
             console.result(
                 f"Wrote {console.plain(output)}: {sum(map(len, map(transcripts.words_of, found.values()))):,} words."
             )
     if reference and truth is not None:
-        _print_error_rate(reference, truth, found)
+        errors, words = transcripts.errors_and_words(reference, truth, found)
+        console.result(f"Word error rate: {errors / words:.2%} ({errors:,} of {words:,} words)")
     raise typer.Exit(1 if tally.failed else 0)
 
 
@@ -107,47 +102,8 @@ def _check_files(sources: list[str], output: Path | None, *, is_single: bool) ->
             raise GraftError(f"{place}: there is no such file")
 
 
-# Takes a function that shows the progress, and gives the utterances of a recording as they end.
-_Recording = Callable[[Callable[[str], None]], Iterator[Utterance]]
-
-
-class _Listener:
-    def __init__(self, runner: Runner, decoder: Decoder, ivectors: Ivectors, allow_pipes: bool) -> None:
-        self._runner, self._decoder, self._ivectors, self._allow_pipes = runner, decoder, ivectors, allow_pipes
-
-    def recordings(self, sources: list[str], tally: Tally) -> Iterator[tuple[str, _Recording]]:
-        for source in sources:
-            if table := tables.Specifier.parse(source):
-                entries = tally.through(tables.entries(table, self._allow_pipes))
-                yield from ((entry.key, functools.partial(self._entry, entry)) for entry in entries)
-            elif Path(source).suffix.lower() in (".npy", ".npz"):
-                yield tables.key_of(source), functools.partial(self._arrays, source)
-            else:
-                entry = tables.Entry(
-                    tables.key_of(source), functools.partial(tables.content_of, source, self._allow_pipes)
-                )
-                yield entry.key, functools.partial(self._entry, entry)
-
-    def _arrays(self, source: str, _: Callable[[str], None]) -> Iterator[Utterance]:
-        return self._decoded(self._runner.file(source, self._ivectors.of(tables.key_of(source))).rows(), lambda: None)
-
-    def _entry(self, entry: tables.Entry, say: Callable[[str], None]) -> Iterator[Utterance]:
-        ivector = self._ivectors.of(entry.key)
-        self._runner.require_inputs(by_name=False, has_ivectors=ivector is not None)
-        with entry.open() as content:
-
-            def report() -> None:
-                if isinstance(content, io.BufferedReader | io.BufferedRandom) and content.seekable():
-                    say(f"{entry.key} {progress_bar(content.tell() / max(os.fstat(content.fileno()).st_size, 1))}")
-
-            yield from self._decoded(self._runner.rows(content, ivector), report)
-
-    def _decoded(self, scores: Iterator[Array], report: Callable[[], None]) -> Iterator[Utterance]:
-        self._decoder.reset()
-        for rows in scores:
-            yield from self._decoder.accept(np.asarray(rows, np.float32))
-            report()
-        yield from self._decoder.finish()
+def _progress(key: str, say: Callable[[str], None]) -> Callable[[float], None]:
+    return lambda share: say(f"{key} {progress_bar(share)}")
 
 
 def _echoed(utterances: Iterator[Utterance], *, is_live: bool) -> Iterator[Utterance]:
@@ -155,27 +111,3 @@ def _echoed(utterances: Iterator[Utterance], *, is_live: bool) -> Iterator[Utter
         if is_live:
             console.result(console.plain(utterance))
         yield utterance
-
-
-def _write(output: Path, found: transcripts.Transcripts, *, is_single: bool) -> None:
-    if (suffix := output.suffix.lower()) in transcripts.WITH_TIMES:
-        lines = transcripts.WITH_TIMES[suffix](found)
-    elif is_single:
-        lines = (utterance.text for utterances in found.values() for utterance in utterances)
-    else:
-        lines = (transcripts.keyed_line(*item) for item in found.items())
-    with replacing(output) as file:
-        file.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
-
-
-def _print_error_rate(path: Path, truth: dict[str, list[str]], found: transcripts.Transcripts) -> None:
-    if missing := [key for key in found if key not in truth]:
-        message = (
-            f"{path} has no line for {len(missing):,} of the recordings, such as {missing[0]!r}: they do not count"
-        )
-        warnings.warn(message, GraftWarning, stacklevel=1)
-    pairs = [(truth[key], [word.text for word in transcripts.words_of(found[key])]) for key in found if key in truth]
-    if not (words := sum(len(expected) for expected, _ in pairs)):
-        raise GraftError(f"{path}: it has no words for these recordings; each line is a key, a space and the words")
-    errors = sum(transcripts.word_errors(*pair) for pair in pairs)
-    console.result(f"Word error rate: {errors / words:.2%} ({errors:,} of {words:,} words)")

@@ -30,4 +30,4 @@ def about(path: object) -> Iterator[None]:
     try:
         yield
     except GraftError as error:
-        raise GraftError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None

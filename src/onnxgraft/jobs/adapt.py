@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 import numpy.typing as npt
 
 from onnxgraft.errors.arguments import check_arguments, listed
+from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.ir import DType
+from onnxgraft.jobs.checking_adapted import require_adapted
 from onnxgraft.passes.adapting import Changes, adapted
 from onnxgraft.passes.edges import element_type
-from onnxgraft.runtime.adapted import require_adapted
-from onnxgraft.runtime.feeds import AnyFeed
 from onnxgraft.working_copies import AnyModel, as_kind_of, named_copy
 
 

@@ -41,7 +41,7 @@ def merge(
     with paused_gc():
         parts = [working_copy(model, opset) for model in models]
         merged = merge_models(parts, connect, inputs, outputs, share, prefixes, name, doc_string)
-        return same_kind(_richest(models), merged)
+        return same_kind(_richest(models), merged, *models)
 
 
 def _check_counts(models: Sequence[AnyGraph], prefixes: Sequence[str] | None, opset: int | None) -> None:

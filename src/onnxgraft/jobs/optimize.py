@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import GraphProto
 
 from onnxgraft.errors.arguments import check_arguments, listed
+from onnxgraft.feeds.feed import AnyFeed
+from onnxgraft.jobs.checking_optimized import Terms, require_same
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.rewrite import Rule
-from onnxgraft.runtime.checking import Terms, require_same
-from onnxgraft.runtime.feeds import AnyFeed
 from onnxgraft.working_copies import AnyGraph, as_kind_of, working_copy
 
 

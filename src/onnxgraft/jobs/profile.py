@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from onnx import ModelProto
 
 from onnxgraft.errors.arguments import check_arguments
+from onnxgraft.feeds.feed import AnyFeed
+from onnxgraft.measuring.profiling import Profile, profiled
 from onnxgraft.model import Model
-from onnxgraft.runtime.feeds import AnyFeed
-from onnxgraft.runtime.profiling import Profile, profiled
 from onnxgraft.working_copies import named_copy
 
 

@@ -10,9 +10,9 @@ from onnx import ModelProto
 
 from onnxgraft.errors import GraftError
 from onnxgraft.errors.arguments import check_arguments
+from onnxgraft.jobs.running.runner import Settings
+from onnxgraft.jobs.running.streaming import runner_for
 from onnxgraft.model import Model
-from onnxgraft.running.runner import Settings
-from onnxgraft.running.streaming import runner_for
 from onnxgraft.working_copies import opened
 
 
@@ -40,8 +40,8 @@ def run(
     if isinstance(feed, str | os.PathLike):
         return runner.file(os.fspath(feed)).arrays()
     if isinstance(feed, Mapping):
-        return runner.batch(feed).arrays()
+        return runner.result(feed).arrays()
     if (array := np.asarray(feed)).dtype == object:
         raise GraftError(f"`feed` must be arrays by input name, an array or a path, not {type(feed).__name__}")
-    runner.require_inputs(by_name=False, has_ivectors=False)
-    return runner.array(array, None).arrays()
+    runner.intake.require_inputs(by_name=False, has_ivectors=False)
+    return runner.result(runner.intake.of_array(array)).arrays()

@@ -2,6 +2,6 @@
 
 from onnxgraft.kaldi.conversion import convert
 from onnxgraft.kaldi.recognizer import Recognizer
-from onnxgraft.kaldi.stream import Stream
+from onnxgraft.runtime.stream import Stream
 
 __all__ = ["Recognizer", "Stream", "convert"]

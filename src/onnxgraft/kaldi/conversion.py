@@ -27,7 +27,7 @@ def convert(
     streaming: bool = False,
     frames_per_chunk: int | None = None,
     int8: bool = False,
-    reduce_range: bool = False,
+    reduce_range: bool = True,
     lengths: bool = False,
 ) -> ModelProto:
     """Converts a Kaldi network, or a Vosk folder, to standard ONNX. Options mean what Kaldi's flags mean.
@@ -47,7 +47,7 @@ def convert(
         streaming: Take the utterance in chunks, with explicit state; see `Stream`.
         frames_per_chunk: With `streaming`: the input frames in a chunk (default 50), rounded up as in Kaldi.
         int8: Store 8-bit weights, and multiply integers.
-        reduce_range: With `int8`: 7-bit weights, for x86 processors without VNNI.
+        reduce_range: With `int8`: keep the sums exact on x86 without VNNI. It costs a third of a bit.
         lengths: Take a padded batch with its `lengths`, and also give each item's rows as `output_lengths`.
     """
     options = Options(

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.interface.inputs import KALDI_KEY
 from onnxgraft.io.kaldi import opened
 from onnxgraft.ir import DType, Value
 from onnxgraft.kaldi.compiler.build import build_network
@@ -22,9 +23,8 @@ from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
 from onnxgraft.model import Model, paused_gc
 from onnxgraft.model_builder import ModelBuilder
-from onnxgraft.passes.optimizing import optimized
+from onnxgraft.passes.optimizing import finished
 
-METADATA_KEY = "onnxgraft.kaldi"
 VERSION = 1
 _FOR_ALL = ("streaming", "frames_per_chunk", "int8", "reduce_range", "lengths")
 
@@ -69,7 +69,7 @@ def network_metadata(network: Network, options: Options) -> dict[str, str]:
         "ivector_dim": network.ivector_dim,
         "output_dim": network.output.dim,
     }
-    return {METADATA_KEY: json.dumps(facts)}
+    return {KALDI_KEY: json.dumps(facts)}
 
 
 def declare_output(op: ModelBuilder, scores: Sequences, name: str, shape: list[int | str]) -> Value:
@@ -97,4 +97,4 @@ def network_model(path: Path, options: Options) -> Model:
             metadata |= state.declare(features.data, output, chunk_frames(network, options), delay)
         model = op.model()
         model.metadata = metadata
-        return optimized(model.copy)
+        return finished(model)

@@ -16,7 +16,7 @@ def flag(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """The arguments of `convert`. None and False mean that one was not given."""
+    """The arguments of `convert`. One that has its default was not given."""
 
     frame_subsampling_factor: int | None = None
     output_node: str | None = None
@@ -31,7 +31,7 @@ class Options:
     streaming: bool = False
     frames_per_chunk: int | None = None
     int8: bool = False
-    reduce_range: bool = False
+    reduce_range: bool = True
     lengths: bool = False
 
     def __post_init__(self) -> None:
@@ -43,7 +43,6 @@ class Options:
         for name, base in {
             "min_chunk_size": "xvector",
             "frames_per_chunk": "streaming",
-            "reduce_range": "int8",
         }.items():
             if name in given and base not in given:
                 raise GraftError(f"{flag(name)} applies only with {flag(base)}")
@@ -53,4 +52,4 @@ class Options:
             raise GraftError("--xvector gives one vector, to which neither priors nor subsampling apply")
 
     def given(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value is not None and value is not False]
+        return [field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not field.default]

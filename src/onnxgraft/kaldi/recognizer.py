@@ -8,10 +8,11 @@ import numpy.typing as npt
 from onnx import ModelProto
 
 from onnxgraft.errors.arguments import check_arguments
+from onnxgraft.kaldi.decoding.pipeline import Pipeline
 from onnxgraft.kaldi.decoding.setup import Request, set_up
 from onnxgraft.kaldi.decoding.utterances import Utterance
-from onnxgraft.kaldi.stream import Stream
 from onnxgraft.model import Model
+from onnxgraft.runtime.stream import Stream
 from onnxgraft.working_copies import opened
 
 
@@ -46,22 +47,21 @@ class Recognizer:
         check_arguments(Recognizer.__init__, locals())
         folder, mdl = (None if path is None else Path(path) for path in (graph, transitions))
         request = Request(folder, mdl, beam, max_active, acoustic_scale, bool(int8))
-        network, self._decoder = set_up(Path(model) if isinstance(model, str | os.PathLike) else opened(model), request)
-        self._stream = Stream(network, threads=threads, providers=providers)
+        network, decoder = set_up(Path(model) if isinstance(model, str | os.PathLike) else opened(model), request)
+        self._pipeline = Pipeline(Stream(network, threads=threads, providers=providers), decoder)
 
     def accept(self, samples: npt.ArrayLike) -> list[Utterance]:
         """Takes any number of samples, from -1 to 1 at the model's rate, and returns the utterances that have ended."""
-        return self._decoder.accept(self._stream.accept(samples))
+        return self._pipeline.accept(samples)
 
     def partial(self) -> Utterance:
         """The words so far of the utterance that has not ended. They may still change."""
-        return self._decoder.partial()
+        return self._pipeline.partial()
 
     def finish(self) -> list[Utterance]:
         """Ends the recording, and returns the remaining utterances."""
-        return self._decoder.accept(self._stream.finish()) + self._decoder.finish()
+        return self._pipeline.finish()
 
     def reset(self) -> None:
         """Starts a new recording."""
-        self._stream.reset()
-        self._decoder.reset()
+        self._pipeline.reset()

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from onnxgraft.ir import Function, Graph, Type, Value
+from onnxgraft.ir import Function, Graph, Node, Type, Value
 from onnxgraft.ir.calls import Functions, check_inlined_size
 from onnxgraft.ir.clone import Cloner
 from onnxgraft.ir.types import UNTYPED
@@ -30,6 +30,26 @@ def inferring(
 ) -> Iterator[Inference]:
     """In the block, values have only the types that were proven so far. At its end they are committed."""
     inference = Inference(functions, trust_dim_names=trust_dim_names)
+    _begin(root, inference)
+    yield inference
+    commit(root, policy)
+
+
+def each_with_element_types(root: Graph, functions: Functions, see: Callable[[Node], None]) -> None:
+    """Shows each node, and those of a function once for each call. No declaration changes."""
+    check_inlined_size(root, functions)
+    inference = Inference(functions, sizes=False)
+    inference.listener = see
+    _begin(root, inference)
+    inference.run(root)
+    for graph in root.graphs():
+        for value in graph.values():
+            value.proven = None
+        for node in graph.nodes:
+            node.is_hidden = False
+
+
+def _begin(root: Graph, inference: Inference) -> None:
     for graph in root.graphs():
         for value in graph.initializers:
             inference.initializer(value)
@@ -37,8 +57,6 @@ def inferring(
             node.is_hidden = bool(node.defect) or node.has_references
             for value in node.outputs:
                 value.proven = Type.of(data) if (data := value.const) else UNTYPED
-    yield inference
-    commit(root, policy)
 
 
 def commit(root: Graph, policy: Policy) -> None:

@@ -9,6 +9,7 @@ from onnxgraft.ir import Dim, Node, Shape, well_formed
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import shape
+from onnxgraft.ops.traits import Kind, Product, product
 
 # A letter, or for an axis under the ellipsis its place from the back.
 Label: TypeAlias = str | int
@@ -53,3 +54,14 @@ def einsum_shape(node: Node, facts: Facts) -> Shape:
     equation = equation_of(node)
     sizes = sizes_by_label(node, equation)
     return tuple(functools.reduce(dims.broadcast, sizes[label]) for label in equation.result)
+
+
+@product("Einsum")
+def einsum_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    operands, result = equation_of(node)
+    outputs = tuple(axis for axis, label in enumerate(operands[place]) if label in result)
+    return (
+        Product(Kind.OTHER, 1 - place, place, sizes, outputs)
+        if len(operands) == 2 and len(outputs) < len(sizes)
+        else None
+    )

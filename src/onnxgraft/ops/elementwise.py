@@ -13,6 +13,7 @@ from onnxgraft.ir import Array, Dim, DType, Node, Shape, Unknown
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import KERNELS, SYMBOLIC, dtype, kernel, mover, shape, single
+from onnxgraft.ops.traits import EVERY, SECOND, Trait, declare
 
 _UNARY_KERNELS: dict[str, Callable[[Array], Any]] = {
     "Abs": np.abs,
@@ -60,6 +61,37 @@ BROADCASTING = frozenset(_BINARY_KERNELS).union(
 )
 _ELEMENT_TYPES = {int(dtype): dtype for dtype in DType if dtype}
 COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
+
+
+def _exponent(node: Node) -> float | None:
+    return (
+        float(node.inputs[1].numpy().item())
+        if (data := node.input(1)) and data.const and data.const.size == 1
+        else None
+    )
+
+
+def _casts_to_whole_numbers(node: Node) -> bool:
+    target = None if node.is_opaque else cast_type(node) if node.op == "Cast" else node.inputs[1].dtype
+    return not (target and target.is_float)
+
+
+declare(Trait.PICKED, "Identity")
+declare(Trait.ELEMENTWISE, [*UNARY, "CastLike", "Dropout"])
+declare(Trait.ELEMENTWISE, [*BROADCASTING, "Clip", "PRelu"], EVERY)
+declare(Trait.POLE, "Acos Acosh Asin Atanh Log Reciprocal Sqrt Tan")
+declare(Trait.POLE, "Div", SECOND)
+declare(Trait.POLE, "Pow", when=lambda node: (_exponent(node) or 0) < 1)
+declare(Trait.STEP, "Ceil Floor Round Sign Mod Shrink ThresholdedRelu", EVERY)
+declare(Trait.STEP, "Equal Greater GreaterOrEqual Less LessOrEqual", EVERY)
+declare(Trait.STEP, "Cast CastLike", EVERY, when=_casts_to_whole_numbers)
+declare(Trait.PHASE, "Cos Sin Tan")
+declare(Trait.GROWS, "Cosh Exp Pow Sinh")
+declare(Trait.GROWS, "Mul", when=lambda node: len(set(node.inputs)) == 1)
+declare(Trait.LEVELLED, "Log")
+declare(Trait.BOUNDED, "Cos Erf HardSigmoid Sigmoid Sign Sin Softsign Tanh")
+declare(Trait.QUANTIZED, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul", EVERY)
+declare(Trait.QUANTIZED, "ConvInteger MatMulInteger", EVERY)
 
 
 @shape(*UNARY, "Identity", "Clip", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear")

@@ -9,6 +9,10 @@ from onnxgraft.ir import dim as dims
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.layout import fixed_shape, only_element
 from onnxgraft.ops.registry import Sizes, dtype, kernel, mover, shape
+from onnxgraft.ops.traits import EVERY, Trait, declare
+
+# It rounds a float to get its length.
+declare(Trait.STEP, "Range", EVERY)
 
 
 def filling(node: Node) -> Tensor:

@@ -11,8 +11,17 @@ from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.layout import fixed, is_nonempty
 from onnxgraft.ops.patterns import SMALL
 from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape, symbolic
+from onnxgraft.ops.traits import EVERY, Kind, Product, Trait, declare, product
 
 shape("ScatterND", "ScatterElements", "Scatter", "Trilu", "CumSum", "ReverseSequence")(like_first_input)
+
+declare(Trait.PICKED, "Compress Gather GatherElements GatherND ReverseSequence Slice")
+declare(Trait.MOVED, "Trilu")
+declare(Trait.MOVED, "Scatter ScatterElements ScatterND", slice(0, 3, 2))
+declare(
+    Trait.ACCUMULATES, "ScatterElements ScatterND", slice(2, 3), when=lambda node: node["reduction"] in ("add", "mul")
+)
+declare(Trait.STEP, "NonZero OneHot", EVERY)
 
 
 # TensorFlow's exporter writes this for the end of an axis.
@@ -52,6 +61,13 @@ def gather_shape(node: Node, facts: Facts) -> Shape:
         if places.size and is_nonempty(data.dims) and not -size <= places.min() <= places.max() < size:
             raise Impossible(f"an index is beyond the size {size}")
     return data.dims[:axis] + indices.dims + data.dims[axis + 1 :]
+
+
+@product("Gather", multiplies=False)
+def lookup(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    return (
+        Product(Kind.LOOKUP, 1, 0, sizes, (0,)) if (place, len(sizes)) == (0, 2) and node["axis"] in (0, -2) else None
+    )
 
 
 @mover("Gather")

@@ -25,7 +25,11 @@ _MAX_TRIED_DEPTH = 2
 class Inference:
     """Gives values their `proven` type. Open one with `declarations.inferring`, which also ends it."""
 
-    def __init__(self, functions: Functions | None = None, *, trust_dim_names: bool = False) -> None:
+    def __init__(
+        self, functions: Functions | None = None, *, trust_dim_names: bool = False, sizes: bool = True
+    ) -> None:
+        """Without `sizes` it finds only element types, which is much quicker."""
+        self._wants_sizes = sizes
         self.facts = Facts()
         # For each graph, the first node that was found to fail on every run, and why.
         self.failing: dict[Graph | None, tuple[Node, str]] = {}
@@ -181,7 +185,7 @@ class Inference:
                     with contextlib.suppress(Unknown):
                         onnx_fallback.infer(node, types)
                     break
-            shapes = rule(node, self.facts)
+            shapes = rule(node, self.facts) if self._wants_sizes else []
         except Unknown as error:
             node.is_hidden = isinstance(error, Malformed)
         except Impossible as error:

@@ -11,8 +11,15 @@ from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import Sizes, axes_in, axis_in, kernel, mover, shape, single
+from onnxgraft.ops.traits import EVERY, Trait, declare
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+declare(Trait.PICKED, [*RESHAPES, "Transpose", "Split", "Expand", "Tile", "DepthToSpace", "SpaceToDepth"])
+declare(Trait.MOVED, "CenterCropPad ConcatFromSequence SequenceAt SequenceErase SplitToSequence OptionalGetElement")
+declare(Trait.MOVED, "Concat Optional SequenceConstruct", EVERY)
+declare(Trait.MOVED, "SequenceInsert", slice(2))
+declare(Trait.MOVED, "Pad", slice(0, 3, 2))
 
 
 def fixed(shape: Shape) -> tuple[int, ...]:

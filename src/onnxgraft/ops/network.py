@@ -12,6 +12,19 @@ from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.layout import only_element
 from onnxgraft.ops.registry import Sizes, axes_in, kernel, shape
+from onnxgraft.ops.traits import EVERY, SECOND, Kind, Product, Trait, declare, product
+
+RECURRENT = ("LSTM", "GRU", "RNN")
+_NORMALIZATIONS = "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"
+
+declare(Trait.LEVELLED, [*_NORMALIZATIONS.split(), "LpNormalization", "MeanVarianceNormalization", *RECURRENT])
+declare(Trait.POLE, "BatchNormalization", slice(4, 5))
+declare(Trait.POLE, "LpNormalization MeanVarianceNormalization")
+# They round a float to get a size, or a place.
+declare(Trait.STEP, "Resize Upsample", slice(1, None))
+declare(Trait.PHASE, "GridSample MaxRoiPool RoiAlign", SECOND)
+declare(Trait.PER_ITEM, "Attention", EVERY)
+declare(Trait.PER_ITEM, RECURRENT, slice(4, 7))
 
 
 def _ranked(value: Value, least: int, most: float = math.inf) -> Shape:
@@ -29,6 +42,24 @@ def matmul_shape(node: Node, facts: Facts) -> Shape:
 @kernel("MatMul")
 def matmul(node: Node, a: Array, b: Array) -> Any:
     return a @ b
+
+
+@product("MatMul")
+def matmul_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    if len(sizes) < 2:
+        return None
+    outputs = tuple(axis for axis in range(len(sizes)) if axis != len(sizes) - 1 - place)
+    return Product(Kind.MATRIX if (place, len(sizes)) == (1, 2) else Kind.OTHER, 1 - place, place, sizes, outputs)
+
+
+@product("Gemm")
+def gemm_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    if place > 1 or len(sizes) != 2:
+        return None
+    if place == 0:
+        return Product(Kind.OTHER, 1, 0, sizes, (int(bool(node["transA"])),), bias=2)
+    is_plain = (node["transA"], node["alpha"], node["beta"]) == (0, 1, 1)
+    return Product(Kind.MATRIX if is_plain else Kind.OTHER, 0, 1, sizes, (int(not node["transB"]),), bias=2)
 
 
 @shape("Gemm")
@@ -80,6 +111,19 @@ def conv_shape(node: Node, facts: Facts) -> Shape:
         facts.at_least(slack, 0)
         sizes.append(slack // stride + 1)
     return batch, weight[0], *sizes
+
+
+@product("Conv")
+def conv_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    return Product(Kind.CONVOLUTION, 0, 1, sizes, (0,), bias=2) if place == 1 and len(sizes) > 2 else None
+
+
+@product("ConvTranspose")
+def conv_transpose_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    """Its weights are `[inputs, outputs of a group, ...]`."""
+    if place != 1 or len(sizes) < 3 or (groups := node["group"]) < 1 or sizes[0] % groups:
+        return None
+    return Product(Kind.OTHER, 0, 1, (groups, sizes[0] // groups, *sizes[1:]), (0, 2), bias=2)
 
 
 @shape("ConvTranspose")
@@ -152,12 +196,22 @@ def attention_shapes(node: Node, facts: Facts) -> list[Sizes]:
     return [(*queries[:-1], size), *(shape or (None,) * 4 for shape in others)]
 
 
+@product("Attention")
+def attention_product(node: Node, place: int, sizes: tuple[int, ...]) -> None:
+    """It multiplies, but none of its operands is weights."""
+
+
 @shape("DynamicQuantizeLinear")
 def dynamic_quantize_shapes(node: Node, facts: Facts) -> list[Sizes]:
     return [node.inputs[0].dims, (), ()]
 
 
-@shape("LSTM", "GRU", "RNN")
+@product(*RECURRENT)
+def recurrent_product(node: Node, place: int, sizes: tuple[int, ...]) -> Product | None:
+    return Product(Kind.OTHER, 0, place, sizes, (0, 1), bias=3) if place in (1, 2) and len(sizes) == 3 else None
+
+
+@shape(*RECURRENT)
 def recurrent_shapes(node: Node, facts: Facts) -> list[Sizes]:
     first, second, _ = (None,) * 3 if node.inputs[0].shape is None else _ranked(node.inputs[0], 3, 3)
     directions, hidden = 2 if node["direction"] == "bidirectional" else 1, node["hidden_size"]

@@ -9,8 +9,8 @@ from onnx import TensorProto, TypeProto, helper, shape_inference
 from onnxgraft.io.writer import write_alone, write_tensor
 from onnxgraft.ir import Array, Dim, DType, Node, Type, Unknown
 from onnxgraft.ir.types import Written
+from onnxgraft.ops.agreed import is_agreed
 from onnxgraft.ops.registry import Sizes
-from onnxgraft.ops.runtime_support.agreed import is_agreed
 
 _SMALL = 1024
 _STAND_IN = 720

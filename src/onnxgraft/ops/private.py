@@ -11,6 +11,7 @@ from onnxgraft.ops.elementwise import broadcast_shapes
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.network import conv_shape
 from onnxgraft.ops.registry import Sizes
+from onnxgraft.ops.traits import EVERY, Trait, declare
 
 Result: TypeAlias = tuple[DType | None, Sizes | None]
 # Gives the first results in order. Those that it leaves off the end are not known.
@@ -18,6 +19,12 @@ TypeRule: TypeAlias = Callable[[Node, Facts], list[Result]]
 
 PRIVATE: dict[str, TypeRule] = {}
 _UNKNOWN: Result = None, None
+
+_QUANTIZED = """QuantizeLinear DequantizeLinear DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits QAttention
+    QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearGlobalAveragePool
+    DynamicQuantizeLSTM QGemm"""
+
+declare(Trait.QUANTIZED, [f"com.microsoft.{name}" for name in _QUANTIZED.split()], EVERY)
 
 
 def _types(*names: str, domain: str = "com.microsoft.") -> Callable[[TypeRule], TypeRule]:

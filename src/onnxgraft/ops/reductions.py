@@ -10,6 +10,7 @@ from onnxgraft.ir import dim as dims
 from onnxgraft.ops.elementwise import like_first_input
 from onnxgraft.ops.facts import Facts
 from onnxgraft.ops.registry import axes_in, axis_in, kernel, shape, symbolic
+from onnxgraft.ops.traits import Trait, declare
 
 
 def _log_sum_exp(x: Array, **where: Any) -> Any:
@@ -31,6 +32,13 @@ _REDUCERS: dict[str, Callable[..., Any]] = {
 REDUCTIONS = tuple(_REDUCERS)
 
 shape("Softmax", "LogSoftmax", "Hardmax")(like_first_input)
+
+declare(Trait.ACCUMULATES, [*sorted(set(REDUCTIONS) - {"ReduceMax", "ReduceMin"}), "CumSum", "CumProd", "DFT", "STFT"])
+declare(Trait.GROWS, "CumProd CumSum DFT ReduceL1 ReduceProd ReduceSum ReduceSumSquare STFT")
+declare(Trait.POLE, "ReduceLogSum")
+declare(Trait.LEVELLED, "Softmax Hardmax")
+declare(Trait.RANKED, "ArgMax ArgMin Hardmax TopK")
+declare(Trait.RANKED, "NonMaxSuppression", slice(2))
 
 
 def reduced_axes(node: Node) -> list[int]:

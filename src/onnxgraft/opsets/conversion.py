@@ -13,7 +13,6 @@ from onnxgraft.ir.signature import Signature, find_signature
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, Inference
 from onnxgraft.ops.declarations import inferring, needed
-from onnxgraft.ops.runtime_support.kernels import mask_as_the_runtime_does
 from onnxgraft.opsets import schemas, withdrawn
 from onnxgraft.opsets.adapters import DOWN, NEWEST, OLDEST, UP, adapters_between, next_change, require, usable
 from onnxgraft.opsets.functions import specialize
@@ -21,6 +20,7 @@ from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite.dead import release
 from onnxgraft.rewrite.heritage import name_new_nodes
 from onnxgraft.rewrite.inline import take_place
+from onnxgraft.targets.cpu.kernels import mask_as_the_runtime_does
 
 CONVERTIBLE_DOMAINS = ("", "ai.onnx.ml")
 

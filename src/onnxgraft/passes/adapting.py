@@ -9,11 +9,14 @@ from onnxgraft.errors import GraftError
 from onnxgraft.ir import DType
 from onnxgraft.ir.names import settle_names
 from onnxgraft.model import Model
+from onnxgraft.ops import traits
 from onnxgraft.passes import edges
 from onnxgraft.passes.batching import open_batch
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.passes.selection import INLINE_FUNCTIONS
 from onnxgraft.rewrite.plan import FOLD_CONSTANTS
+from onnxgraft.targets import CPU
+from onnxgraft.targets.legality import require_legal
 
 
 class Changes(NamedTuple):
@@ -55,8 +58,15 @@ def adapted(source: Model, changes: Changes) -> tuple[Model, dict[str, int]]:
     if changes.dynamic_batch:
         # Rules would use that the batch is 1, and drop a sum over it.
         model = optimized(model.copy, Options(only=(INLINE_FUNCTIONS, FOLD_CONSTANTS)))
-        axes = open_batch(model)
+        axes = open_batch(model, _varying_outputs(source))
     change_edges(model, changes)
     edges.rename(model.graph, changes.rename)
     settle_names(model.graph)
+    require_legal(model, CPU, lambda: [source], as_asked=True)
     return optimized(model.copy), axes
+
+
+def _varying_outputs(model: Model) -> set[str]:
+    """Those that are computed from an input, if only from its shape. Folding hides that."""
+    inputs = (value for value in model.graph.inputs if value.default is None)
+    return {value.name for value in traits.downstream(inputs, lambda *_: True) if value.is_output}

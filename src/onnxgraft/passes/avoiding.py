@@ -8,14 +8,16 @@ from onnx import defs
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir import Impossible, Node, Unknown
 from onnxgraft.lowerings import LOWERINGS
-from onnxgraft.lowerings.lowering import Declined, NeedsOpset
-from onnxgraft.lowerings.microsoft import DOMAIN
+from onnxgraft.lowerings.lowering import Declined, NeedsOpset, require
 from onnxgraft.model import Model
 from onnxgraft.ops.private import PRIVATE
 from onnxgraft.opsets.conversion import spell_out
 from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite import Rule, RuleBuilder
 from onnxgraft.rewrite.rule import Replacement
+from onnxgraft.targets import Target
+from onnxgraft.targets.legality import is_allowed, with_types
+from onnxgraft.targets.target import MICROSOFT
 
 _MOST_NAMED = 10
 
@@ -27,39 +29,46 @@ def _is_defined(node: Node) -> bool:
 class Avoidance:
     """The operators and domains to do without, the rules that lower them, and why those have declined."""
 
-    def __init__(self, names: Iterable[str], model: Model) -> None:
+    def __init__(self, names: Iterable[str], model: Model, target: Target) -> None:
         known = [schema.name for schema in defs.get_all_schemas() if not schema.domain]
         known += [
             *PRIVATE,
-            DOMAIN,
+            MICROSOFT,
             *(name for node in model.walk() for name in (node.op_type, node.op, node.domain) if name),
         ]
         spelled = {name.lower(): name for name in known}
         for name in (names := list(names)):
             if name.lower() not in spelled:
                 raise GraftError(f"there is no operator or domain {name!r} to avoid{did_you_mean(name, set(known))}")
-        self._names = {spelled[name.lower()] for name in names}
+        self.target = dataclasses.replace(target, avoided=frozenset(spelled[name.lower()] for name in names))
         self._reasons: dict[Node, Exception] = {}
-
-    def covers(self, node: Node) -> bool:
-        """ONNX Runtime keeps some of its own operators in the standard domain."""
-        if not self._names.isdisjoint((node.op, node.op_type, node.domain)):
-            return True
-        return DOMAIN in self._names and node.op in PRIVATE and node.is_unknown
 
     @property
     def rules(self) -> tuple[Rule, ...]:
         return tuple(dataclasses.replace(rule, rewrite=self._lower) for rule in dict.fromkeys(LOWERINGS.values()))
 
     def _lower(self, op: RuleBuilder, node: Node) -> Replacement:
+        if not self.target.avoids(node):
+            return None
         try:
-            return LOWERINGS[node.op].rewrite(op, node) if self.covers(node) else None
+            replacement = LOWERINGS[node.op].rewrite(op, node)
+            self._require_kernels(node, op.added_nodes)
         except (Unknown, Impossible, GraftError) as error:  # the builder raises the last for what an opset lacks
             self._reasons[node] = error
             return None
+        return replacement
+
+    def _require_kernels(self, node: Node, built: list[Node]) -> None:
+        """For those that will run: what is avoided is lowered in its turn, and what is constant is folded."""
+        varying = {value for value in node.inputs if not value.const}
+        for added in built if self.target.runs(node) else ():
+            if not varying.isdisjoint(added.inputs):
+                varying.update(added.outputs)
+                is_sound = self.target.avoids(added) or (is_allowed(added) and self.target.runs(added))
+                require(is_sound, f"that takes {with_types(added)}, which {self.target.name} lacks")
 
     def left(self, model: Model) -> list[Node]:
-        return list(filter(self.covers, model.walk()))
+        return list(filter(self.target.avoids, model.walk()))
 
     def spell_out_the_rest(self, model: Model) -> bool:
         """By ONNX's own definitions, where we have no lowering. Returns whether it has changed anything."""
@@ -80,7 +89,7 @@ class Avoidance:
             raise GraftError(f"{len(left):,} node{'s' * (len(left) > 1)} cannot be avoided. {'; '.join(lines + more)}")
         model.ir_version = max(model.ir_version, oldest_ir_version(model))
         for root in model.roots():
-            for domain in self._names.intersection(root.opsets):
+            for domain in self.target.avoided.intersection(root.opsets):
                 del root.opsets[domain]
 
     def _explain(self, node: Node) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.ir import Node
 from onnxgraft.ir.names import settle_names
 from onnxgraft.ir.notes import strip_notes
 from onnxgraft.model import Model, paused_gc
 from onnxgraft.ops.declarations import completed
-from onnxgraft.ops.runtime_support.kernels import warn_of_runtime
 from onnxgraft.opsets import convert
 from onnxgraft.passes.avoiding import Avoidance
 from onnxgraft.passes.interface import fix_sizes, make_defaults_constant
@@ -22,6 +22,8 @@ from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.rewrite.plan import FOLD_CONSTANTS, SHARE_NODES, SHARE_WEIGHTS, Plan
 from onnxgraft.rewrite.record import Record
+from onnxgraft.targets import CPU
+from onnxgraft.targets.legality import require_legal
 
 
 class Options(NamedTuple):
@@ -40,6 +42,8 @@ class Options(NamedTuple):
     avoid: Sequence[str] = ()
     strip: bool = False
     write_shapes: bool = False
+    # The nodes that no rule may change.
+    keeps: Callable[[Node], bool] | None = None
 
 
 _DEFAULTS = Options()
@@ -56,6 +60,8 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
         share_weights=SHARE_WEIGHTS in work,
         trust_dim_names=options.trust_dim_names,
         sharpen_outputs=bool(options.input_shapes or options.dims),
+        target=dataclasses.replace(CPU, opset=options.opset),
+        keeps=options.keeps,
     )
     inlining = INLINE_FUNCTIONS in work and not options.keep_functions
 
@@ -72,28 +78,34 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
             inline_functions(model)
         return model
 
-    avoidance = Avoidance(options.avoid, fresh()) if options.avoid else None
+    avoidance = Avoidance(options.avoid, fresh(), plan.target) if options.avoid else None
     if avoidance:
-        plan = dataclasses.replace(plan, rules=(*avoidance.rules, *rules), avoids=avoidance.covers)
-    target = options.opset
-    result = _rewritten(prepare, target, plan, record, inlining=inlining)
+        plan = dataclasses.replace(plan, rules=(*avoidance.rules, *rules), target=avoidance.target)
+    opset = options.opset
+    result = _rewritten(prepare, opset, plan, record, inlining=inlining)
     while avoidance:
         if avoidance.spell_out_the_rest(result):
             result = rewrite_within_budget(result.copy, plan, record)
         elif options.opset is None and (needed := avoidance.needed_opset(result)):
             warnings.warn(f"the opset rises to {needed}, which the operators to avoid need", GraftWarning, stacklevel=1)
-            result = _rewritten(result.copy, target := needed, plan, record, inlining=inlining)
+            result = _rewritten(result.copy, opset := needed, plan, record, inlining=inlining)
         else:
             avoidance.finish(result)
             break
-    if target is not None:
-        convert(result, target)  # what is left may fit an older IR version
-        warn_of_runtime(result.walk(), target)
+    if opset is not None:
+        convert(result, opset)  # what is left may fit an older IR version
+    require_legal(result, plan.target, lambda: [fresh()], as_asked=bool(options.rules))
     if options.write_shapes:
         annotate(result, completed, trust_dim_names=options.trust_dim_names)
     for root in result.roots():
         settle_names(root)
     return result
+
+
+def finished(built: Model) -> Model:
+    """Optimises a model of our own making, in which nothing illegal can be excused."""
+    require_legal(built, CPU)
+    return optimized(built.copy)
 
 
 def _rewritten(

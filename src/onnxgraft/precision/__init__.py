@@ -1,1 +1,1 @@
-"""float16, int8 and int4: how a layer is stored and computed, what that costs, and the search under a budget."""
+"""float16, int8 and int4: a scheme for numbers, one file for each form of a layer, and one search under a budget."""

@@ -7,18 +7,18 @@ import numpy as np
 
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import Array, DType, Tensor
-from onnxgraft.precision import rounding
-from onnxgraft.precision.equalizing import Equalizer, Fit
-from onnxgraft.precision.forms import ON_INTEGERS, Form
-from onnxgraft.precision.layers import Role
+from onnxgraft.ops.traits import Kind
+from onnxgraft.precision.fit import Equalizer, Fit, rotated, rotation
+from onnxgraft.precision.scheme import Scheme, feedback_for
 
 
 class Encoded(NamedTuple):
-    """The layer's matrix is about `codes * scales / equalizer.scale`."""
+    """The layer's matrix is about `codes * scales`, with the equaliser undone."""
 
-    # For a layer with a product, the transpose, as MatMul takes it. For any other, in the shape of the weights.
+    # For a layer with a MatMul, the transpose, as that takes it. For a convolution, in the shape of the weights.
     codes: Tensor
     is_turned: bool
+    scheme: Scheme
     scales: Array
     equalizer: Equalizer
     # The columns of the channels that are set apart, in float.
@@ -29,10 +29,9 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Rounds each layer once for each width, however often a search asks."""
+    """Rounds each layer once for each scheme, however often a search asks."""
 
-    def __init__(self, reduce_range: bool) -> None:
-        self._integer_bits = 7 if reduce_range else 8
+    def __init__(self) -> None:
         self._known: dict[Hashable, Encoded] = {}
         self._halves: dict[Tensor, Tensor] = {}
         self._spill = Spill()
@@ -46,39 +45,38 @@ class Encoder:
             self._halves[tensor] = self.stored(np.concatenate([np.zeros(0, np.float16), *pieces]).reshape(tensor.shape))
         return self._halves[tensor]
 
-    def encoded(self, fit: Fit, form: Form) -> Encoded:
-        bits = 4 if form is Form.INT4_WEIGHTS else self._integer_bits if form in ON_INTEGERS else 8
-        equalizer = fit.equalizer_for(form)
-        key = fit, bits, *map(id, equalizer)
-        if key not in self._known:
-            self._known[key] = self._encode(fit, bits, equalizer)
+    def encoded(self, fit: Fit, scheme: Scheme, equalizer: Equalizer) -> Encoded:
+        if (key := (fit, scheme, equalizer.key)) not in self._known:
+            self._known[key] = self._encode(fit, scheme, equalizer)
         return self._known[key]
 
-    def _encode(self, fit: Fit, bits: int, equalizer: Equalizer) -> Encoded:
+    def _encode(self, fit: Fit, scheme: Scheme, equalizer: Equalizer) -> Encoded:
         layer, channels = fit.layer, fit.channels
-        gain, scale = map(fit.by_column, equalizer.factors(len(channels.mean) if channels else 1))
+        gain, scale = map(fit.by_column, equalizer.factors(fit.width))
         mean = (gain * (fit.by_column(channels.mean) if channels else 0)).astype(np.float32)
+        mean = rotated(mean, rotation(equalizer.mixed)) if equalizer.mixed else mean
         feedback = None
-        if bits == 4 and channels and all(use.is_product for use in layer.uses):
-            centred = channels.sample - channels.mean.astype(np.float32)
-            feedback = rounding.feedback_for(centred * gain)
-        parts, apart, exact_means, rounded_means = [], [], [], []
+        if scheme.block[1] and channels and all(use.is_matrix for use in layer.uses):
+            feedback = feedback_for((channels.sample - channels.mean.astype(np.float32)) * gain)
+        parts = []
         for slab in layer.slabs():
-            matrix = slab if equalizer.scale is None else slab * scale
-            if bits > 4:
-                part = rounding.rounded_by_row(matrix, bits)
+            matrix = equalizer.mix_weights(slab if equalizer.scale is None else slab * scale)
+            if feedback is None:
+                codes = scheme.rounded(matrix, grid := scheme.grid(_channels_last(matrix, fit.width, scheme)))
             else:
-                part = (
-                    rounding.rounded_by_block(matrix)
-                    if feedback is None
-                    else rounding.rounded_with_feedback(matrix, feedback)
-                )
-            parts.append(part)
-            apart.append(slab[:, [] if equalizer.apart is None else equalizer.apart])
-            exact_means.append(matrix @ mean)
-            rounded_means.append(part.decoded() @ mean if channels else exact_means[-1])
-        codes, scales = map(np.concatenate, zip(*parts, strict=True))
-        is_turned = any(use.role is Role.PRODUCT for use in layer.uses)
-        codes = codes.T if is_turned else codes.reshape(layer.tensor.shape)
-        stored = self.stored(codes.astype(DType.INT4.numpy) if bits == 4 else codes)
-        return Encoded(stored, is_turned, scales, equalizer, *map(np.concatenate, (apart, exact_means, rounded_means)))
+                codes, grid = scheme.rounded_with_feedback(matrix, feedback)
+            exact, apart = matrix @ mean, slab[:, [] if equalizer.apart is None else equalizer.apart]
+            parts.append((codes, grid.scales, apart, exact, scheme.decoded(codes, grid) @ mean if channels else exact))
+        codes, scales, *others = map(np.concatenate, zip(*parts, strict=True))
+        kinds = {use.kind for use in layer.uses}
+        is_turned = Kind.MATRIX in kinds
+        codes = codes.T if is_turned else codes.reshape(layer.tensor.shape) if Kind.CONVOLUTION in kinds else codes
+        stored = self.stored(codes.astype(DType.INT4.numpy) if scheme.bits == 4 else codes)
+        return Encoded(stored, is_turned, scheme, scales, equalizer, *others)
+
+
+def _channels_last(matrix: Array, channels: int, scheme: Scheme) -> Array:
+    """An integer convolution sums its window place by place, so those are the neighbours that it pairs."""
+    if not scheme.is_paired or channels == matrix.shape[1]:
+        return matrix
+    return matrix.reshape(len(matrix), channels, -1).swapaxes(1, 2).reshape(matrix.shape)

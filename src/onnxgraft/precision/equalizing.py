@@ -4,141 +4,75 @@ A few channels are often far larger than the rest. Each channel's mean goes into
 the weights, as in SmoothQuant. How large a part is chosen by the noise that rounding would then add to the result.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from onnxgraft.ir import Array, Node, Value
-from onnxgraft.precision.forms import ON_INTEGERS, Form
-from onnxgraft.precision.layers import Layer, Role
+from onnxgraft.ir import Array, Value
+from onnxgraft.ops.traits import Kind
+from onnxgraft.precision.fit import Equalizer, Fit, Setting
+from onnxgraft.precision.layers import Layer
 from onnxgraft.precision.observing import Channels
-from onnxgraft.precision.rounding import BLOCK
+from onnxgraft.precision.scheme import Scheme
 
-_SAMPLED_ROWS = _MANY_ROWS = 256
 _EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
 _MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
-# The noise of each form, relative to that of 8-bit weights, where the inputs are not known.
-_USUAL_NOISE = {**dict.fromkeys(ON_INTEGERS, 4), Form.BY_ROW: 3, Form.INT4_WEIGHTS: 150, Form.INT8_WEIGHTS: 1}
-_HALF_NOISE = 1 / 1000
+# Without a feed, columns are raised if some are so many times smaller than most, and by at most this factor.
+_UNEVEN, _MOST_RAISED = 8, 1e4
 
 
-class Equalizer(NamedTuple):
-    """The layer gets `(x - shift) / scale`, and its weights are multiplied by `scale`. None is no such step."""
-
-    shift: Array | None = None
-    scale: Array | None = None
-    # The channels that stand out so far that they get a small float product of their own. It comes with a scale.
-    apart: Array | None = None
-
-    def factors(self, count: int) -> tuple[Array, Array]:
-        """For the input and for the weights, by channel."""
-        scale, stays = np.ones(count, np.float32) if self.scale is None else self.scale, np.ones(count, np.float32)
-        stays[[] if self.apart is None else self.apart] = 0
-        return stays / scale, stays * scale
-
-
-class Fit:
-    """A layer with what is known of its input, column by column of its matrix."""
-
-    def __init__(self, layer: Layer, channels: Channels | None) -> None:
-        self.layer, self.channels, self.equalizer = layer, channels, Equalizer()
-        # One that sets channels apart, if that is worth it.
-        self.splitting: Equalizer | None = None
-        self._sample = np.zeros((0, 0), np.float32)
-        if channels:
-            step = -(-layer.shape[0] // _SAMPLED_ROWS)
-            self._sample = np.abs(np.concatenate([slab[::step] for slab in layer.slabs()]))
-
-    def is_decoded_early(self, form: Form) -> bool:
-        """Over many rows, decoding blocks on each run is slower than floats are. They are then decoded at loading."""
-        return form is Form.INT4_WEIGHTS and self.channels is not None and self.channels.rows_per_run > _MANY_ROWS
-
-    def equalizer_for(self, form: Form) -> Equalizer:
-        if self.is_decoded_early(form):
-            return self.equalizer
-        if form is Form.CALIBRATED:
-            return Equalizer()
-        return (form in (Form.SPLIT, Form.BY_ROW, Form.INT4_WEIGHTS) and self.splitting) or self.equalizer
-
-    def by_column(self, by_channel: Array) -> Array:
-        """A convolution's matrix has a column for each place in its window."""
-        return np.repeat(by_channel, self.layer.shape[1] // len(by_channel))
-
-    @property
-    def weight_sizes(self) -> Array:
-        """By channel."""
-        assert self.channels
-        return np.asarray(self._sample.max(0).reshape(len(self.channels.mean), -1).max(1))
-
-    def noise(self, form: Form, equalizer: Equalizer | None = None) -> float:
-        """The energy that rounding adds to a result, up to a factor that is the same for all forms of the layer."""
-        if form not in _USUAL_NOISE:
-            return self.noise(Form.INT8_WEIGHTS) * _HALF_NOISE if form is Form.HALF_WEIGHTS else 0
-        if (channels := self.channels) is None:
-            return _USUAL_NOISE[form]
-        equalizer = self.equalizer_for(form) if equalizer is None else equalizer
-        shift, (gain, scale) = 0 if equalizer.shift is None else equalizer.shift, equalizer.factors(len(channels.mean))
-        weights = self._sample * self.by_column(scale)
-        energy = self.by_column((channels.mean_square - 2 * shift * channels.mean + shift**2) * gain**2)
-        if form is Form.INT4_WEIGHTS:
-            steps = weights.reshape(len(weights), -1, BLOCK).max(2) / 8
-            return float((steps**2).sum(0) @ energy.reshape(-1, BLOCK).sum(1))
-        of_weights = float(((weights.max(1) / 127) ** 2).sum() * energy.sum())
-        if form is Form.INT8_WEIGHTS:
-            return of_weights
-        if form is Form.BY_ROW:
-            step = np.sqrt(np.mean(np.abs((channels.sample - shift) * gain).max(1) ** 2)) / 127
-        else:
-            step = (
-                ((channels.high - shift) * gain).max(initial=0) - ((channels.low - shift) * gain).min(initial=0)
-            ) / 255
-        of_input = float(step**2 * np.einsum("ij,ij", weights, weights))
-        # A calibrated layer rounds its result too.
-        return of_weights + of_input * (2 if form is Form.CALIBRATED else 1)
-
-
-def fit_layers(layers: Sequence[Layer], observed: Mapping[Node, Channels], form: Form) -> dict[Layer, Fit]:
-    """Layers that read the same value get the same equaliser, so that it is quantised once. `form` is the aim."""
+def fit_layers(layers: Sequence[Layer], setting: Setting, aim: Scheme) -> list[Fit]:
+    """Layers that read the same value get the same equaliser, so that it is quantised once."""
     fits: dict[Layer, Fit] = {}
     for group in _sharing_inputs(layers):
-        nodes = [use.node for layer in group for use in layer.multiplying]
-        parts = list({id(found): found for node in nodes if (found := observed.get(node))}.values())
-        is_plain = len({len(part.mean) for part in parts}) == 1 and all(node["group"] in (None, 1) for node in nodes)
-        members = [Fit(layer, Channels.pooled(parts) if is_plain else None) for layer in group]
+        uses = [use for layer in group for use in layer.multiplying]
+        parts = list({id(found): found for use in uses if (found := setting.observed.channels.get(use.node))}.values())
+        is_plain = len({use.channels for use in uses}) == 1 and all(use.groups == 1 for use in uses)
+        members = [Fit(layer, setting, Channels.pooled(parts) if is_plain and parts else None) for layer in group]
         if is_plain:
-            fits_blocks = form is not Form.INT4_WEIGHTS or all(layer.shape[1] % BLOCK == 0 for layer in group)
-            as_products = all(use.is_product for layer in group for use in layer.multiplying)
-            aim = Form.INT8_WEIGHTS if not fits_blocks or (form is Form.BY_TENSOR and not as_products) else form
-            only_products = all(use.role is Role.PRODUCT for layer in group for use in layer.uses)
-            chosen = _best(
-                members, aim, may_shift=as_products, may_split=only_products and aim is not Form.INT8_WEIGHTS
-            )
+            chosen = _best(members, aim) if parts else (_by_weights_alone(members), None)
             for fit in members:
                 fit.equalizer, fit.splitting = chosen
         fits.update(zip(group, members, strict=True))
-    return {layer: fits[layer] for layer in layers}
+    return [fits[layer] for layer in layers]
+
+
+def _by_weights_alone(fits: Sequence[Fit]) -> Equalizer:
+    """A column of tiny weights is mostly one whose input is huge. Raising it does no harm if it is not."""
+    sizes = np.max([fit.layer.sizes.columns.reshape(fit.width, -1).max(1) for fit in fits], 0)
+    factors = np.where(sizes > 0, np.quantile(sizes, 0.9) / np.where(sizes > 0, sizes, 1), 1).clip(1, _MOST_RAISED)
+    return Equalizer(scale=factors.astype(np.float32) if factors.max() > _UNEVEN else None)
 
 
 def _sharing_inputs(layers: Iterable[Layer]) -> Iterator[list[Layer]]:
-    groups: dict[Layer | tuple[Value, Role, int], list[Layer]] = {}
+    groups: dict[Layer | tuple[Value, Kind, int], list[Layer]] = {}
     for layer in layers:
-        keys = [(use.x, use.role, layer.shape[1]) for use in layer.multiplying]
+        keys = [(use.x, use.kind, layer.shape[1]) for use in layer.multiplying]
         joined = [*dict.fromkeys(other for key in keys for other in groups.get(key, ())), layer]
         for member in joined:
             groups[member] = joined
-            groups.update({(use.x, use.role, member.shape[1]): joined for use in member.multiplying})
+            groups.update({(use.x, use.kind, member.shape[1]): joined for use in member.multiplying})
     return iter({id(group): group for group in groups.values()}.values())
 
 
-def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) -> tuple[Equalizer, Equalizer | None]:
+def _best(fits: Sequence[Fit], aim: Scheme) -> tuple[Equalizer, Equalizer | None]:
     """The best that sets no channels apart, and one that does if it is better."""
-    plain = [fit.noise(form, Equalizer()) or 1 for fit in fits]
+    uses = [use for fit in fits for use in fit.layer.uses]
+    may_shift = all(use.is_matrix for fit in fits for use in fit.layer.multiplying)
+    in_blocks = bool(aim.block[1]) and all(fit.layer.shape[1] % aim.block[1] == 0 for fit in fits)
+    on_integers = may_shift and not aim.block[1]
+    may_split = all(use.kind is Kind.MATRIX for use in uses) and (in_blocks or on_integers)
+
+    def noise_of(fit: Fit, equalizer: Equalizer) -> float:
+        of_input = fit.input_noise(equalizer, by_row=False) if on_integers else 0
+        return fit.weight_noise(aim if in_blocks else Scheme(8), equalizer) + of_input
+
+    plain = [noise_of(fit, Equalizer()) or 1 for fit in fits]
 
     def cost(equalizer: Equalizer) -> float:
-        noise = sum(fit.noise(form, equalizer) / unit for fit, unit in zip(fits, plain, strict=True))
+        noise = sum(noise_of(fit, equalizer) / unit for fit, unit in zip(fits, plain, strict=True))
         steps = sum(step is not None for step in equalizer[:2])
         return noise / _WORTH_A_STEP**steps / (1 if equalizer.apart is None else _WORTH_A_PRODUCT)
 
@@ -147,7 +81,8 @@ def _best(fits: Sequence[Fit], form: Form, *, may_shift: bool, may_split: bool) 
 
 
 def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterator[Equalizer]:
-    channels, weights = fits[0].channels, _raised(np.max([fit.weight_sizes for fit in fits], 0))
+    channels = fits[0].channels
+    weights = _raised(np.max([np.abs(fit.sample).max(0).reshape(fit.width, -1).max(1) for fit in fits], 0))
     assert channels
     for shift in (None, channels.mean.astype(np.float32))[: 1 + may_shift]:
         yield Equalizer(shift)

@@ -1,126 +1,146 @@
-"""The values that float16 cannot hold: by their ranges on a feed, and by patterns that are known to go wrong."""
+"""The nodes that must stay in float: by their traits, and by the ranges that a feed adds to that."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from onnxgraft.ir import DType, Node, Tensor, Value
+from onnxgraft.ir import Array, DType, Node, Tensor, Value
 from onnxgraft.model import Model
-from onnxgraft.ops.elementwise import BROADCASTING
-from onnxgraft.ops.layout import RESHAPES
-from onnxgraft.ops.patterns import HALF_MAX, SMALL
-from onnxgraft.ops.spellings import norm_of, squared
+from onnxgraft.ops import traits
+from onnxgraft.ops.patterns import HALF_MAX
+from onnxgraft.ops.spellings import norm_of
+from onnxgraft.ops.traits import Trait
+from onnxgraft.precision.exposure import is_norm
 from onnxgraft.precision.observing import Range
-from onnxgraft.rewrite.steps import Steps
 
 # Other inputs may give larger numbers than the feed did.
 _MARGIN = 4
-# Below the smallest normal number, digits are lost.
-_SMALLEST = 2.0**-14
-# What these give is about as large as what they take, or larger.
-_KEEP_SIZE = BROADCASTING.union(
-    RESHAPES, "Abs Cast Concat Expand Gather Identity Neg Pad Slice Split Tile Transpose Trilu".split()
-)
-_GROW = ("Exp", "Pow", "CumSum", "ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "STFT", "DFT")
+# Below the smallest normal number digits are lost, and below the other only four bits are left.
+_SMALLEST, _SMALLEST_FACTOR = 2.0**-14, 2.0**-20
+# How many nodes what has grown is taken to stay large.
+_REACH = 8
+_LARGEST_OFFSET = 32
+_CARRYING = Trait.ELEMENTWISE, Trait.MOVED
+
+
+def needing_float(typed: Model, ranges: Mapping[Value, Range]) -> set[Node]:
+    """`typed` has its types inferred."""
+    nodes = [node for node in typed.graph.walk() if node.outputs]
+    values = [
+        v for v in dict.fromkeys(v for node in nodes for v in (*node.inputs, *node.outputs)) if v.dtype == DType.FLOAT
+    ]
+    unfit = {value for value in values if not _fits(_peak(value.const) if value.const else _extent(ranges.get(value)))}
+    unfit |= _carried(value for value in unfit if value.const and _peak(value.const) > HALF_MAX)
+    unfit |= _carried((node.output for node in nodes if traits.has(node, Trait.GROWS) and not _is_cube(node)), _REACH)
+    unfit.update(value for node in nodes for value in _stream_into(node))
+    counts = _carried(node.output for node in nodes if _makes_counts(node) or _adds_an_offset(node))
+    wide = {node for node in nodes if _is_delicate(node) or not unfit.isdisjoint((*node.inputs, *node.outputs))}
+    wide.update(value.node for value in counts)
+    return wide | _leading_to(node for node in nodes if _is_steep(node))
+
+
+def _sizes(tensor: Tensor) -> Iterator[Array]:
+    return (np.abs(np.frombuffer(data, tensor.dtype.numpy)) for data in tensor.chunks())
 
 
 def _peak(tensor: Tensor) -> float:
     """The largest size among its finite elements."""
-    pieces = (np.abs(np.frombuffer(data, tensor.dtype.numpy)) for data in tensor.chunks())
-    return max((float(piece.max(initial=0, where=np.isfinite(piece))) for piece in pieces), default=0)
+    return max((float(piece.max(initial=0, where=np.isfinite(piece))) for piece in _sizes(tensor)), default=0)
 
 
-def fits(tensor: Tensor) -> bool:
-    return (peak := _peak(tensor)) == 0 or _SMALLEST <= peak <= HALF_MAX
-
-
-def needing_float(typed: Model, ranges: Mapping[Value, Range]) -> set[Value]:
-    """`typed` has its types inferred. Where a value has no range, more must be assumed."""
-    nodes, steps = list(typed.graph.walk()), Steps(typed)
-    values = dict.fromkeys(
-        value for node in nodes for value in (*node.inputs, *node.outputs) if value.dtype == DType.FLOAT
-    )
-    found = {value for value in values if not (fits(value.const) if value.const else _is_modest(ranges.get(value)))}
-    found |= _spread((value for value in found if value.const and _peak(value.const) > HALF_MAX), ranges)
-    counted = _spread((node.output for node in nodes if _makes_counts(node)), {})
-    found |= counted | {value for value in values if value in steps and not value.const and _is_small(value)}
-    for node in nodes:
-        if node.outputs and node.output.dtype == DType.FLOAT:
-            found.update(_inside_normalization(node, has_range=node.output in ranges))
-            if node.output not in ranges and (node.op in _GROW or squared(node.output)):
-                found |= _spread([node.output], ranges, through=(*_KEEP_SIZE, "ReduceMean", "MatMul"), most=8)
-    return found.intersection(values)
-
-
-def _is_modest(limits: Range | None) -> bool:
+def _extent(limits: Range | None) -> float:
+    """With the margin, towards the end of float16 that is nearer."""
     largest = max(limits.high, -limits.low) if limits else 0
-    return largest == 0 or _SMALLEST * _MARGIN <= largest <= HALF_MAX / _MARGIN
+    return largest * _MARGIN if largest > 1 else largest / _MARGIN
 
 
-def _is_small(value: Value) -> bool:
-    return value.shape is not None and len(value.shape) <= 1
+def _fits(size: float) -> bool:
+    return size == 0 or _SMALLEST <= size <= HALF_MAX
 
 
-def _makes_counts(node: Node) -> bool:
-    """Sizes and positions are whole numbers, which float16 holds only up to 2048."""
-    if node.op == "Cast" and not node.is_opaque and node.inputs[0].dtype in (DType.INT64, DType.INT32):
-        return _comes_from_sizes(node.inputs[0])
-    return node.op == "Range"
+def _is_cube(node: Node) -> bool:
+    """That of a Gelu may overflow, as its Tanh then gives what it should."""
+    ends = (value for value in _carried([node.output], 4) if value.readers)
+    return node.op == "Pow" and any(reader.op == "Tanh" for value in ends for reader in value.readers)
 
 
-def _comes_from_sizes(value: Value) -> bool:
-    """An input of integers is taken for a mask, unless its name says that it counts."""
-    seen = [value]
-    for source in seen:
-        if source.op in ("Shape", "Size", "Range", "CumSum", "ReduceSum", "NonZero", "ArgMax"):
-            return True
-        if source.const and source.const.size <= SMALL and np.abs(source.numpy()).max(initial=0) > 1:
-            return source is value or len(source.dims) > 1
-        if source.producer is None and not source.const:
-            return "mask" not in source.name.lower()
-        moved = source.op in (*RESHAPES, "Expand", "Slice", "Gather", "Tile", "Cast")
-        seen += [
-            operand
-            for operand in source.operands[: 1 if moved else None]
-            if operand not in seen and operand.dtype != DType.BOOL
-        ]
-    return False
+def _has_weights(node: Node) -> bool:
+    """An outer product, as of positions and frequencies, has none."""
+    if node.op == "Einsum":
+        return any(value.shape is None or value.rank > 1 for value in node.inputs) and len(node.inputs) > 1
+    return traits.multiplies(node) and not (node.op in ("MatMul", "Gemm") and (node.inputs[0].shape or ())[-1:] == (1,))
 
 
-def _spread(
-    sources: Iterable[Value], ranges: Mapping[Value, Range], through: Iterable[str] = _KEEP_SIZE, most: float = np.inf
-) -> set[Value]:
-    """The sources, and what is computed from them until something tames it, or has been seen to be modest."""
-    distances, passing = dict.fromkeys(sources, 0), frozenset(through)
+def _carried(sources: Iterable[Value], reach: float = np.inf) -> set[Value]:
+    """The sources, and what is computed from them at about their size, or larger."""
+    distances = dict.fromkeys(sources, 0)
     pending = list(distances)
     for value in pending:
-        for reader in value.readers if distances[value] < most else ():
-            # Positions are multiplied by frequencies as a matrix, and so by no weights.
-            passes = reader.op in passing or (
-                reader.op == "MatMul" and any(1 in (x.shape or ())[-2:] for x in reader.inputs)
+        for node in value.readers if distances[value] < reach else ():
+            carries = value in traits.operands(node, *_CARRYING, Trait.ACCUMULATES) or (
+                traits.multiplies(node) and not _has_weights(node)
             )
-            for result in reader.outputs if passes and not _has_weights(reader) else ():
-                if result not in distances and result not in ranges:
+            is_tamed = traits.has(node, Trait.BOUNDED, Trait.LEVELLED) or is_norm(node)
+            for result in node.outputs if carries and not is_tamed else ():
+                if result not in distances and result.dtype == DType.FLOAT:
                     distances[result] = distances[value] + 1
                     pending.append(result)
     return set(distances)
 
 
-def _has_weights(node: Node) -> bool:
-    return node.op == "MatMul" and any(value.const and min(value.const.shape[-2:]) > 1 for value in node.inputs)
+def _stream_into(node: Node) -> Iterator[Value]:
+    """The sums that an RMS norm takes. Nothing takes their mean off, and in T5 they outgrow float16."""
+    norm = norm_of(node.output) if is_norm(node) else None
+    if node.op == "RMSNormalization" or (norm and norm.op == "RMSNormalization"):
+        sums = traits.reached(
+            [norm.x if norm else node.inputs[0]],
+            lambda x: x.operands if x.op == "Add" else traits.operands(x.node, Trait.PICKED) if x.op else (),
+        )
+        yield from (value for value in sums if value.op == "Add")
 
 
-def _inside_normalization(node: Node, *, has_range: bool) -> Iterator[Value]:
-    """Its squares and their mean. Without a feed also what an RMS norm takes: in T5, that outgrows float16."""
-    if norm := norm_of(node.output):
-        inside = [value for value in node.inputs if value is not norm.x]
-        for value in inside:
-            inside += [operand for operand in value.operands if operand is not norm.x and operand not in inside]
-        yield from inside
-    if not has_range and ((norm and norm.op == "RMSNormalization") or node.op == "RMSNormalization"):
-        stream = [norm.x if norm else node.inputs[0]]
-        for value in stream:
-            stream += [
-                operand for operand in value.operands if value.op in ("Add", *RESHAPES) and operand not in stream
-            ]
-        yield from stream
+def _makes_counts(node: Node) -> bool:
+    """Sizes and positions are whole numbers, which float16 holds only up to 2048."""
+    if node.op == "Cast" and not node.is_opaque and (source := node.inputs[0].dtype):
+        return source.is_integer and source.bits > 8 and node.output.dtype == DType.FLOAT
+    return node.op == "Range"
+
+
+def _adds_an_offset(node: Node) -> bool:
+    """Beside a large one, float16 has few digits left for what varies."""
+    terms = node.inputs if node.op in ("Add", "Sub", "Sum") else node.inputs[2:3] if node.op in ("Gemm", "Conv") else ()
+    return any(x.const and x.dtype == DType.FLOAT and _peak(x.const) > _LARGEST_OFFSET for x in terms)
+
+
+def _is_delicate(node: Node) -> bool:
+    """Whether it adds up without end, or has a tiny epsilon or factor."""
+    if traits.has(node, Trait.ACCUMULATES) and traits.has(node, Trait.GROWS):
+        return True
+    factors = node.inputs if node.op == "Mul" else traits.operands(node, Trait.POLE)
+    pieces = (piece for value in factors if value.const and value.dtype == DType.FLOAT for piece in _sizes(value.const))
+    least = min([node["epsilon"] or 1, *(piece.min(initial=1, where=piece > 0) for piece in pieces)])
+    return bool(least < _SMALLEST_FACTOR)
+
+
+def _steep_operands(node: Node) -> list[Value]:
+    return [x for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE) if x.dtype == DType.FLOAT]
+
+
+def _is_steep(node: Node) -> bool:
+    """Dividing by a constant is multiplying by one."""
+    return any(not x.const for x in _steep_operands(node))
+
+
+def _leading_to(steep: Iterable[Node]) -> set[Node]:
+    """These nodes, and those that compute their steep operands, back to a layer or to a square."""
+
+    def sources(value: Value) -> Iterable[Value]:
+        node = value.producer
+        if node is None or _has_weights(node) or (node.op in ("Pow", "Mul") and traits.has(node, Trait.GROWS)):
+            return ()
+        operands = node.inputs if traits.multiplies(node) else traits.operands(node, *_CARRYING, Trait.ACCUMULATES)
+        return (x for x in operands if x.dtype == DType.FLOAT)
+
+    nodes = list(steep)
+    values = traits.reached([x for node in nodes for x in _steep_operands(node)], sources)
+    return {*nodes, *(value.producer for value in values if value.producer and not _has_weights(value.producer))}

@@ -1,101 +1,121 @@
-"""Quantising to int8 or int4."""
+"""The ways to make a model int8 or int4."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from onnxgraft.errors import GraftWarning
-from onnxgraft.ir import Array, Node
+from onnxgraft.feeds.feed import Feed
+from onnxgraft.interface.inputs import may_be_waveform, required_inputs
+from onnxgraft.interface.state import pairs_of_state
+from onnxgraft.ir import Value
+from onnxgraft.measuring.reference import Reference
+from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
-from onnxgraft.precision import calibrated, costs, search
-from onnxgraft.precision.emission import Emitter, quantized
+from onnxgraft.precision import emission
 from onnxgraft.precision.encoding import Encoder
-from onnxgraft.precision.equalizing import Fit, fit_layers
-from onnxgraft.precision.forms import DYNAMIC, ON_INTEGERS, Form
-from onnxgraft.precision.judging import Judge, Measure
-from onnxgraft.precision.layers import Role, find_layers
-from onnxgraft.precision.observing import NOTHING_OBSERVED, observe
-from onnxgraft.precision.probing import probe
-from onnxgraft.precision.report import Outcome
+from onnxgraft.precision.equalizing import fit_layers
+from onnxgraft.precision.exposure import following_the_level
+from onnxgraft.precision.fit import Fit, Setting
+from onnxgraft.precision.forms import FORMS
+from onnxgraft.precision.forms.form import Form, float_time
+from onnxgraft.precision.forms.weights import BLOCK
+from onnxgraft.precision.layers import Left, find_layers
+from onnxgraft.precision.observing import NOTHING_OBSERVED, Observations, observe
+from onnxgraft.precision.scheme import Scheme
+from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
+from onnxgraft.precision.site import Workshop
+from onnxgraft.precision.twin import Twin
+from onnxgraft.targets import Target
 
-# By bits: how many rows of each layer's input are kept, and what a share of the time counts against one of the size.
-_SAMPLED_ROWS, _WORTH_OF_TIME = {8: 256, 4: 4096}, {8: 2.0, 4: 0.05}
-# Timing is not exact, so only a result beyond this counts as slower.
-_SLOWER = 1.03
-_COSTLIEST = 3
+# By `--to`: the scheme for which channels are equalised, how many rows of each layer's input are kept, and what a
+# share of the time counts against one of the size.
+_AIMS = {"int8": (Scheme(8), 256, 2.0), "int4": (Scheme(4, (1, BLOCK)), 4096, 0.05)}
 
 
-class IntegerQuantizer:
-    def __init__(self, base: Model, bits: int, kept: Container[Node], reduce_range: bool) -> None:
-        self._base, self._bits, self._encoder = base, bits, Encoder(reduce_range)
-        self._layers = find_layers(base, kept)
-        self._allowed = set(Form) - ({Form.INT4_WEIGHTS} if bits == 8 else set())
-        self._observed = NOTHING_OBSERVED
+def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int:
+    layers = find_layers(typed(base))[0]
+    return max(FORMS[name].opset(layers, has_feed=has_feed) for name in target.forms[to])
 
-    def unmeasured(self) -> Outcome:
-        fits = [Fit(layer, None) for layer in self._layers]
-        return self._outcome({fit: next(iter(ladder)) for fit, ladder in self._ladders(fits, self._allowed).items()})
 
-    def within(self, budget: float, judge: Judge, say: Callable[[str], None]) -> Outcome:
-        say("Observing the layers")
-        if any(node.op == "Conv" for node in self._base.walk()):
-            calibrated.spell_out_resized_axes(self._base)
-        fits = self._fitted(judge)
-        # The costs are estimates. If the result is slower after all, the forms that can be to blame are given up.
-        outcome, allowed = None, self._allowed
-        for risky in ((), (Form.CALIBRATED,), DYNAMIC):
-            allowed = allowed - set(risky)
-            if outcome is None or any(outcome.forms[form] for form in risky):
-                outcome = self._searched(self._ladders(fits, allowed), budget, judge, say)
-                say("Timing the result")
-                outcome = outcome._replace(latencies=(times := judge.latencies(outcome.model)))
-                if times[1] <= times[0] * _SLOWER or not any(outcome.forms[form] for form in ON_INTEGERS):
-                    break
-        assert outcome
-        return outcome
+class IntegerNarrowing:
+    is_cheap_to_probe = True
 
-    def _fitted(self, judge: Judge) -> list[Fit]:
-        uses = [use for layer in self._layers for use in layer.multiplying]
-        convolutions = {use.node for use in uses if use.role is Role.CONV}
-        ranged = calibrated.values_of(calibrated.with_nodes_between(convolutions))
-        self._observed = observe(self._base, judge.fitting, uses, ranged, _SAMPLED_ROWS[self._bits])
-        if idle := sum(use.node not in self._observed.channels for use in uses):
+    def __init__(
+        self, base: Model, to: str, target: Target, reference: Reference | None, fitting: Sequence[Feed]
+    ) -> None:
+        """Scales are fitted to the `fitting` feeds of the reference, if there is one."""
+        self._base, self._typed, self._encoder = base, typed(base), Encoder()
+        aim, sampled_rows, self.worth_of_time = _AIMS[to]
+        layers, left = find_layers(self._typed)
+        forms, observed, unproven = [FORMS[name] for name in target.forms[to]], NOTHING_OBSERVED, set[Value]()
+        if reference:
+            uses = [use for layer in layers for use in layer.multiplying]
+            ranged = [value for form in forms for value in form.ranged(layers, target)]
+            observed = observe(Twin(self._typed, base), reference, fitting, uses, ranged, sampled_rows)
+            unproven = self._unproven(reference, fitting, observed, target)
+            if idle := sum(use.node not in observed.channels for use in uses):
+                message = f"{idle} of {len(uses)} products and convolutions never ran on the feed"
+                advice = "so their error is not measured; add feeds that take the other branches"
+                warnings.warn(f"{message}, {advice}", GraftWarning, stacklevel=1)
+        state = set(pairs_of_state(base).values())
+        batches = (x for x in self._float_inputs() if x.name not in state and (x.shape or (None,))[0] != 1)
+        self._fits = fit_layers(layers, Setting(target, observed, following_the_level(batches), unproven), aim)
+        self._exact = list(filter(emission.is_exact_in_half, left))
+        self.left: list[Left] = [why for value, why in left.items() if value not in self._exact]
+        self.ladders = [Ladder(fit.name, list(self._rungs(fit, forms))) for fit in self._fits]
+
+    def _float_inputs(self) -> Iterator[Value]:
+        return (value for value in required_inputs(self._typed) if value.dtype and value.dtype.is_float)
+
+    def _unproven(
+        self, reference: Reference, fitting: Sequence[Feed], observed: Observations, target: Target
+    ) -> set[Value]:
+        """The values that must not get a scale from the feed: it shows what does happen, and not what cannot."""
+        if silent := reference.silent_choices():
             message = (
-                f"{idle} of {len(uses)} products and convolutions never ran on the feed, so their error is not measured"
+                f"the output {silent[0]!r} is empty or false for every sample, so the feed does not show what it does"
             )
-            warnings.warn(f"{message}; add feeds that take the other branches", GraftWarning, stacklevel=1)
-        aim = Form.INT4_WEIGHTS if self._bits == 4 else Form.BY_TENSOR
-        return list(fit_layers(self._layers, self._observed.channels, aim).values())
+            warnings.warn(f"{message}; add samples in which there is something to find", GraftWarning, stacklevel=1)
+        if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
+            return set(observed.ranges)
+        idle = {value.name for value in self._float_inputs()}
+        for inputs in (feed.inputs() for feed in fitting):
+            idle = {name for name in idle if not np.any(inputs[name])}
+        # Sound comes at any volume.
+        return following_the_level(x for x in self._float_inputs() if x.name in idle or _is_sound(x))
 
-    def _ladders(self, fits: Collection[Fit], allowed: Collection[Form]) -> search.Ladders:
-        return {fit: costs.ladder(fit, allowed, self._observed) for fit in fits}
+    def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
+        uses, size, reasons = fit.layer.uses, fit.layer.tensor.nbytes, []
+        for form in forms:
+            reasons.append(form.declines(fit) or ("it would be no smaller" if form.size(fit) >= size else ""))
+            if not reasons[-1]:
+                time = sum(form.time(fit, use) if form.rebuilds(fit, use) else float_time(fit, use) for use in uses)
+                yield Rung(form.name, time, form.size(fit), form.noise(fit) if fit.setting.observed.runs else 1)
+        if all(reasons):
+            self.left.append(Left(fit.name, size, reasons[-1]))
+        yield Rung(AS_IT_WAS, sum(float_time(fit, use) for use in uses), size, 0)
 
-    def _outcome(self, forms: Mapping[Fit, Form]) -> Outcome:
-        return Outcome(quantized(self._base, forms, self._observed.ranges, self._encoder), Counter(forms.values()))
+    def _forms(self, choice: Choice) -> dict[Fit, Form]:
+        names = (ladder.rungs[rung].form for ladder, rung in zip(self.ladders, choice, strict=True))
+        return {fit: FORMS[name] for fit, name in zip(self._fits, names, strict=True) if name != AS_IT_WAS}
 
-    def _searched(self, ladders: search.Ladders, budget: float, judge: Judge, say: Callable[[str], None]) -> Outcome:
-        roughest = {fit: next(iter(ladder)) for fit, ladder in ladders.items()}
-        measures: dict[tuple[Form, ...], Measure] = {}
+    def built(self, choice: Choice) -> Model:
+        shop = Workshop(Twin(self._typed, self._base), self._encoder)
+        emission.write_layers(shop, self._forms(choice))
+        for value in self._exact:
+            emission.store_in_half(shop, value)
+        return shop.twin.finished()
 
-        def measure(forms: Mapping[Fit, Form]) -> Measure:
-            if (key := tuple((roughest | dict(forms)).values())) not in measures:
-                say(f"Trying choice {len(measures) + 1}")
-                measures[key] = judge.measure(self._outcome(forms).model)
-            return measures[key]
+    def as_it_computes(self, built: Model) -> Model:
+        return built
 
-        harms, path = dict[Fit, Array](), [roughest]
-        if probed := {fit: form for fit, form in roughest.items() if form is not Form.AS_IT_WAS}:
-            feeds = measure(roughest).worst_first
-            say("Measuring the harm of each layer")
-            work = sum(ladder[Form.AS_IT_WAS].time for ladder in ladders.values())
-            harms = probe(self._base, Emitter(self._base, self._observed.ranges, self._encoder), probed, feeds, work)
-            path = search.refinements({fit: ladders[fit] for fit in probed}, harms, _WORTH_OF_TIME[self._bits])
-        forms = search.first_within(path, lambda choice: measure(choice).bound <= budget)
-        outcome = self._outcome(roughest | forms)
-        errors = {
-            fit: float(search.predicted(fit, forms[fit], roughest[fit], harm).max()) ** 0.5
-            for fit, harm in harms.items()
-        }
-        worst = sorted(errors, key=errors.__getitem__, reverse=True)[:_COSTLIEST]
-        costliest = tuple((fit.layer.name, forms[fit], errors[fit]) for fit in worst if errors[fit])
-        return outcome._replace(measure=measure(forms), costliest=costliest)
+    def switched(self) -> Model:
+        shop, forms = Workshop(Twin(self._typed, self._base), self._encoder), self._forms((0,) * len(self._fits))
+        emission.write_switches(shop, [(fit, forms.get(fit)) for fit in self._fits])
+        return shop.twin.finished()
+
+
+def _is_sound(value: Value) -> bool:
+    return may_be_waveform(value) and len(value.shape or ()) <= 3

@@ -1,52 +1,80 @@
-"""A model's layers: each large weight, with all the nodes that read it."""
+"""A model's layers: the weights that a trait allows us to narrow, each with the nodes that read it."""
 
 import dataclasses
-import enum
-import math
-from collections.abc import Container, Iterator
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.io import views
-from onnxgraft.ir import Array, Node, Tensor, Value
+from onnxgraft.ir import Array, DType, Node, Tensor, Value
 from onnxgraft.model import Model
+from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import HALF_MAX
-from onnxgraft.rewrite.steps import Steps
+from onnxgraft.ops.traits import Kind, Product, Trait
+from onnxgraft.precision.exposure import delicate_use
+from onnxgraft.precision.keeping import is_kept
+from onnxgraft.targets.target import MICROSOFT
 
 # Below these numbers of elements, scales and nodes take what narrower numbers would save.
-_LEAST_WEIGHTS, _LEAST_OTHER = 512, 4096
-# A shorter vector is a bias or a scale, which is worth its digits.
-_LEAST_VECTOR = 1 << 16
-_TAKE_WEIGHTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Gather")
+LEAST_WEIGHTS, LEAST_OTHER = 512, 4096
+# A table with shorter rows holds such things as boxes, and one with larger numbers masks.
+_LEAST_ROW, _LARGEST_ENTRY = 16, 5000
+_LEAST_FOR_HALF = 2.0**-14
 _SLAB_ELEMENTS = 1 << 22
-
-
-class Role(enum.Enum):
-    # A MatMul or Gemm that takes the weights on the right.
-    PRODUCT = enum.auto()
-    CONV = enum.auto()
-    # A Gather of whole rows.
-    LOOKUP = enum.auto()
-    OTHER = enum.auto()
 
 
 class Use(NamedTuple):
     node: Node
-    role: Role
+    product: Product
+    # Whether the node gets the transpose of what is stored.
+    is_transposed: bool
+
+    @property
+    def kind(self) -> Kind:
+        return self.product.kind
 
     @property
     def x(self) -> Value:
-        """What a product or a convolution multiplies by the weights."""
-        return self.node.inputs[0]
+        """What is multiplied by the weights; for a lookup, the indices."""
+        return self.node.inputs[self.product.data]
 
     @property
-    def is_product(self) -> bool:
-        """A convolution over single pixels is one too."""
-        if self.role is not Role.CONV:
-            return self.role is Role.PRODUCT
-        steps = (*self.node.inputs[1].dims[2:], *(self.node["strides"] or ()))
-        return self.node["group"] == 1 and set(steps) == {1} and not any(self.node["pads"] or ())
+    def dtype(self) -> DType:
+        """That in which the node computes."""
+        return self.node.inputs[self.product.weights].dtype or DType.FLOAT
+
+    @property
+    def groups(self) -> int:
+        return int(self.node["group"] or 1)
+
+    @property
+    def channels(self) -> int:
+        """Those of `x`, for a matrix or a convolution."""
+        return self.product.shape[self.product.summed[0]] * self.groups
+
+    @property
+    def is_matrix(self) -> bool:
+        """A convolution over single pixels is a product with a matrix too."""
+        if self.kind is not Kind.CONVOLUTION:
+            return self.kind is Kind.MATRIX
+        steps = (*self.product.shape[2:], *(self.node["strides"] or ()))
+        return self.groups == 1 and set(steps) == {1} and not any(self.node["pads"] or ())
+
+    @property
+    def layout(self) -> Product:
+        """The product, with the axes of the weights as they are stored."""
+        product = self.product
+        if not self.is_transposed:
+            return product
+        return product._replace(shape=product.shape[::-1], outputs=tuple(1 - axis for axis in product.outputs))
+
+
+class Sizes(NamedTuple):
+    # The largest element of each row, and the root mean square of each column.
+    rows: Array
+    columns: Array
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,8 +83,7 @@ class Layer:
 
     weights: Value
     uses: list[Use]
-    # Whether the file holds the transpose of that matrix, as MatMul takes it.
-    is_turned: bool
+    layout: Product
 
     @property
     def tensor(self) -> Tensor:
@@ -69,87 +96,119 @@ class Layer:
 
     @property
     def shape(self) -> tuple[int, int]:
-        stored = self.tensor.shape
-        is_filter = len(stored) > 2 and any(use.node.op in ("Conv", "ConvTranspose") for use in self.uses)
-        rows = stored[1] if self.is_turned else stored[0] if is_filter else math.prod(stored[:-1])
-        return rows, self.tensor.size // rows
+        return self.layout.matrix
 
     @property
     def multiplying(self) -> list[Use]:
-        return [use for use in self.uses if use.role in (Role.PRODUCT, Role.CONV)]
+        """The uses whose inputs can be observed channel by channel."""
+        return [use for use in self.uses if use.kind in (Kind.MATRIX, Kind.CONVOLUTION)]
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes of the layout, as the matrix has them."""
+        return self.layout.outputs + self.layout.summed
 
     def slabs(self) -> Iterator[Array]:
         """The matrix in float32, some rows at a time, so that memory does not grow with it."""
         tensor, columns = self.tensor, self.shape[1]
-        if self.is_turned:
+        if self.order == (1, 0):
             tensor = views.transposed(tensor)
+        elif list(self.order) != sorted(self.order):
+            tensor = Tensor(tensor.numpy().reshape(self.layout.shape).transpose(self.order))
         dtype = tensor.dtype.numpy
         for data in tensor.chunks(max(_SLAB_ELEMENTS // columns, 1) * columns * dtype.itemsize):
             yield np.frombuffer(data, dtype).reshape(-1, columns).astype(np.float32, copy=False)
 
+    @functools.cached_property
+    def sizes(self) -> Sizes:
+        peaks, energies = [], np.zeros(self.shape[1])
+        with np.errstate(all="ignore"):
+            for slab in self.slabs():
+                peaks.append(np.maximum(slab.max(1), -slab.min(1)))
+                energies += np.einsum("ij,ij->j", slab, slab)
+        return Sizes(np.concatenate(peaks), np.sqrt(energies / self.shape[0]))
 
-def find_layers(model: Model, kept: Container[Node]) -> list[Layer]:
-    """In the order in which they run."""
-    layers: dict[Value, Layer | None] = {}
-    steps = Steps(model)
-    for node in model.graph.walk():
-        for value in node.inputs:
-            if value.const and value not in layers:
-                layers[value] = _layer(value, kept) if _is_weight(value) and value not in steps else None
-    return [layer for layer in layers.values() if layer and _fits_half(layer.tensor)]
-
-
-def _is_weight(value: Value) -> bool:
-    assert value.const
-    least = _LEAST_WEIGHTS if any(node.op in _TAKE_WEIGHTS for node, _ in _readers(value)) else _LEAST_OTHER
-    is_vector = value.const.size in value.const.shape and (value.rank < 2 or least == _LEAST_OTHER)
-    return value.const.dtype.is_float and value.const.size >= (_LEAST_VECTOR if is_vector else least)
+    @property
+    def fits_half(self) -> bool:
+        """Whether float16 has digits enough for its rows, and for their scales. The few that are dead do not count."""
+        peaks = self.sizes.rows[self.sizes.rows > 0]
+        return not peaks.size or bool(np.quantile(peaks, 1 / 4) >= _LEAST_FOR_HALF)
 
 
-def _fits_half(tensor: Tensor) -> bool:
-    """What does not is a mask or the like, whose numbers mean more than their size."""
-    pieces = (np.frombuffer(data, tensor.dtype.numpy) for data in tensor.chunks())
-    return all(piece.min() >= -HALF_MAX and piece.max() <= HALF_MAX for piece in pieces)
+class Left(NamedTuple):
+    """Large floats that stay as they are."""
+
+    name: str
+    size: int
+    reason: str
+    # What the user can do about it, if anything.
+    way_out: str = ""
 
 
-def _readers(weights: Value) -> Iterator[tuple[Node, Value]]:
-    """Each with what it reads: the weights, or their transpose."""
-    for node in weights.readers:
-        turns = node.op == "Transpose" and node["perm"] in (None, (1, 0)) and weights.rank == 2
-        if turns and not node.output.is_output:
-            yield from ((reader, node.output) for reader in node.output.readers)
+def find_layers(model: Model) -> tuple[list[Layer], dict[Value, Left]]:
+    """For a model whose types are inferred. The layers are in the order in which they run."""
+    layers, left = [], {}
+    for value in dict.fromkeys(value for node in model.graph.walk() for value in node.inputs):
+        data = value.const or value.default
+        if isinstance(data, Tensor) and data.dtype.is_float and data.size >= LEAST_WEIGHTS:
+            if isinstance(found := _layer(value), Layer):
+                layers.append(found)
+            elif data.size >= LEAST_OTHER:
+                left[value] = Left(value.name, data.nbytes, *found)
+    return layers, left
+
+
+def _readers(value: Value, *, is_transposed: bool = False) -> Iterator[tuple[Node, Value, bool]]:
+    """Each with what it reads: the weights, perhaps transposed or widened."""
+    for node in value.readers:
+        turns = node.op == "Transpose" and node["perm"] in (None, (1, 0)) and len(value.shape or ()) == 2
+        widens = node.op == "Cast" and value.dtype == DType.FLOAT16 and node["to"] in (DType.FLOAT, DType.DOUBLE)
+        if (turns or widens) and not node.output.is_output and not is_kept(node):
+            yield from _readers(node.output, is_transposed=is_transposed != turns)
         else:
-            yield node, weights
+            yield node, value, is_transposed
 
 
-def _layer(weights: Value, kept: Container[Node]) -> Layer | None:
-    readers = list(_readers(weights))
-    if weights.is_output or not readers or any(node in kept or _wants_it_exact(node) for node, _ in readers):
-        return None
-    roles = [_role(node, operand, weights) for node, operand in readers]
-    is_turned = next((turned for role, turned in roles if role is Role.PRODUCT), False)
+def _layer(weights: Value) -> Layer | tuple[str, str]:
+    """Or why it is none, and the way out."""
+    if weights.const is None:
+        return "it is an input, which a caller may override", "run `optimize --freeze-defaults` first"
+    if weights.is_output:
+        return "it is an output", ""
+    uses = []
+    for node, operand, is_transposed in _readers(weights):
+        shape = weights.const.shape[:: -1 if is_transposed else 1]
+        for place in (place for place, value in enumerate(node.inputs) if value is operand):
+            if is_kept(node) or (product := traits.product_at(node, place, shape)) is None:
+                return _why_not_weights(node)
+            if reason := delicate_use(node):
+                return reason, ""
+            bias = node.input(product.bias) if product.kind is Kind.CONVOLUTION and product.bias else None
+            uses.append(
+                Use(node, product._replace(kind=Kind.OTHER) if bias and not bias.const else product, is_transposed)
+            )
+    layout = min(uses, key=lambda use: use.kind is not Kind.MATRIX).layout
+    # A node that sums along other axes gets the weights decoded.
     uses = [
-        Use(node, role if turned == is_turned else Role.OTHER)
-        for (node, _), (role, turned) in zip(readers, roles, strict=True)
+        use if use.layout[3:5] == layout[3:5] else use._replace(product=use.product._replace(kind=Kind.OTHER))
+        for use in uses
     ]
-    return Layer(weights, uses, is_turned)
+    layer = Layer(weights, uses, layout)
+    is_table = all(use.kind is Kind.LOOKUP for use in uses)
+    if is_table and layer.shape[1] < _LEAST_ROW:
+        return "it is a table of a few numbers a row, and no embedding", ""
+    if not layer.sizes.rows.max() <= (_LARGEST_ENTRY if is_table else HALF_MAX):
+        return "it holds huge numbers, as a mask does", ""
+    return layer
 
 
-def _wants_it_exact(node: Node) -> bool:
-    """The floats that these read are scales, or weights that are already stored narrow."""
-    return node.is_opaque or node.op in ("Cast", "CastLike") or "uantize" in node.op or node.op.startswith("QLinear")
-
-
-def _role(node: Node, operand: Value, weights: Value) -> tuple[Role, bool]:
-    """Also whether the outputs lie along the columns of the stored weights."""
-    is_transposed, places = operand is not weights, [i for i, value in enumerate(node.inputs) if value is operand]
-    match node.op, places:
-        case "MatMul", [1] if weights.rank == 2:
-            return Role.PRODUCT, not is_transposed
-        case "Gemm", [1] if weights.rank == 2 and (node["transA"], node["alpha"], node["beta"]) == (0, 1, 1):
-            return Role.PRODUCT, is_transposed == bool(node["transB"])
-        case "Conv", [1] if weights.rank > 2 and ((bias := node.input(2)) is None or bias.const):
-            return Role.CONV, False
-        case "Gather", [0] if weights.rank == 2 and node["axis"] in (0, -2):
-            return Role.LOOKUP, is_transposed
-    return Role.OTHER, False
+def _why_not_weights(node: Node) -> tuple[str, str]:
+    if is_kept(node):
+        return "it is to be kept", ""
+    if traits.has(node, Trait.QUANTIZED):
+        return "it belongs to what is already quantised", ""
+    if node.domain == MICROSOFT:
+        return f"{node.op} is a private operator", f"run `optimize --avoid {MICROSOFT}` first"
+    if node.is_opaque:
+        return f"we do not know what {node.op} does with it", "replace that operator with a rule of your own"
+    return f"{node.op} reads it, and not as weights", ""

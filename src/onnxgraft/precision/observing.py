@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxgraft.errors import about
+from onnxgraft.feeds.feed import Feed
 from onnxgraft.ir import Array, DType, Node, Value
+from onnxgraft.ir.names import settle_names
+from onnxgraft.measuring.reference import Reference
+from onnxgraft.measuring.values import can_hoist, hoisted
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
-from onnxgraft.precision.layers import Role, Use
-from onnxgraft.runtime.feeds import Feed
+from onnxgraft.ops.traits import Kind
+from onnxgraft.precision.layers import Use
+from onnxgraft.precision.twin import Twin
 from onnxgraft.runtime.session import Session
-from onnxgraft.runtime.values import can_hoist, hoisted
 
 _MOST_SAMPLED_BYTES = 1 << 30
 
@@ -36,6 +41,8 @@ class Channels:
     mean_square: Array
     # Some of the rows themselves.
     sample: Array
+    # Whether there were rows with NaN or infinity besides, such as padding that is masked later.
+    has_non_finite: bool
 
     @property
     def rows_per_run(self) -> float:
@@ -43,9 +50,11 @@ class Channels:
 
     @classmethod
     def of(cls, rows: Array, most_sampled: int) -> "Channels":
+        is_finite = np.isfinite(rows).all(1)
+        rows = rows if is_finite.all() else rows[is_finite] if is_finite.any() else np.zeros_like(rows[:1])
         moments = (rows.mean(0, np.float64), np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
         chosen = np.linspace(0, len(rows) - 1, min(most_sampled, len(rows))).astype(int)
-        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen])
+        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen], not is_finite.all())
 
     @classmethod
     def pooled(cls, parts: Sequence["Channels"]) -> "Channels":
@@ -58,6 +67,7 @@ class Channels:
             np.average([part.mean for part in parts], 0, counts),
             np.average([part.mean_square for part in parts], 0, counts),
             np.concatenate([part.sample for part in parts]),
+            any(part.has_non_finite for part in parts),
         )
 
 
@@ -72,37 +82,30 @@ class Observations(NamedTuple):
 NOTHING_OBSERVED = Observations({}, {}, 0)
 
 
-class Twin:
-    """A copy of a model whose nodes are sorted, and the way from each of its nodes and values to their copies."""
-
-    def __init__(self, original: Model) -> None:
-        self.model = original.copy()
-        self.nodes = dict(zip(original.graph.walk(), self.model.graph.walk(), strict=True))
-        self.graphs = dict(zip(original.graph.graphs(), self.model.graph.graphs(), strict=True))
-        self.values = {
-            old: new for a, b in self.graphs.items() for old, new in zip(a.values(), b.values(), strict=True)
-        }
-
-
 def observe(
-    model: Model, feeds: Sequence[Feed], uses: Iterable[Use], ranged: Iterable[Value], most_sampled: int = 0
+    twin: Twin,
+    reference: Reference,
+    feeds: Sequence[Feed],
+    uses: Iterable[Use],
+    ranged: Iterable[Value],
+    most_sampled: int = 0,
 ) -> Observations:
-    """The channels of what these uses multiply, and the ranges of these values."""
-    twin, readers = Twin(model), dict[tuple[Value, Role, int], list[Node]]()
+    """The channels of what these uses multiply, and the ranges of these values. It uses up the twin."""
+    readers: dict[tuple[Value, Kind, int], list[Node]] = {}
     for use in uses:
-        if _can_tap(use.x) and (width := _width(use)):
-            readers.setdefault((use.x, use.role, width), []).append(use.node)
+        if _can_tap(use.x):
+            readers.setdefault((use.x, use.kind, use.channels), []).append(use.node)
     limited = [value for value in dict.fromkeys(ranged) if _can_tap(value)]
-    taps = [_rows(twin.values[x], role, twin.nodes[nodes[0]]) for (x, role, _), nodes in readers.items()]
+    taps = [_rows(twin.values[x], kind, nodes[0]) for (x, kind, _), nodes in readers.items()]
     taps += [_extremes(twin.values[value]) for value in limited]
     if not taps:
         return Observations({}, {}, len(feeds))
     each = min(most_sampled, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // len(feeds) + 1
     parts: list[list[Channels]] = [[] for _ in readers]
     ranges: dict[Value, Range] = {}
-    for arrays in _runs(twin.model, taps, feeds, model):
+    for arrays in _runs(twin.model, taps, feeds, reference):
         for (*_, width), found, flat in zip(readers, parts, arrays, strict=False):
-            if flat.size and np.isfinite(flat).all():
+            if flat.size:
                 found.append(Channels.of(flat.reshape(-1, width), each))
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
             if ends.size:
@@ -117,22 +120,14 @@ def _can_tap(value: Value) -> bool:
     return value.graph is not None and can_hoist(value.graph)
 
 
-def _width(use: Use) -> int:
-    """The number of its input's channels."""
-    operand = use.node.inputs[1]
-    shape = operand.dims if operand.const else operand.operands[0].dims[::-1]
-    width = shape[1] * use.node["group"] if use.role is Role.CONV else shape[bool(use.node["transB"])]
-    return width if isinstance(width, int) else 0
-
-
 def _flat(op: Builder, value: Value) -> Value:
     return op.Cast(op.Reshape(value, [-1]), to=int(DType.FLOAT))
 
 
-def _rows(x: Value, role: Role, reader: Node) -> Value:
+def _rows(x: Value, kind: Kind, reader: Node) -> Value:
     assert x.graph
     op = Builder(x.graph)
-    return _flat(op, op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]) if role is Role.CONV else x)
+    return _flat(op, op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]) if kind is Kind.CONVOLUTION else x)
 
 
 def _extremes(value: Value) -> Value:
@@ -142,10 +137,14 @@ def _extremes(value: Value) -> Value:
     return op.Concat(op.ReduceMin(with_zero), op.ReduceMax(with_zero), axis=0)
 
 
-def _runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], original: Model) -> Iterator[list[Array]]:
+def _runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], reference: Reference) -> Iterator[list[Array]]:
     outputs = list(map(hoisted, taps))
     for number, value in enumerate(outputs):
         value.name, value.dtype, value.shape = f"observed {number}", DType.FLOAT, (-1,)
     tapped.graph.outputs = outputs
-    session = Session(tapped)
-    return (list(feed.run(session, original).values()) for feed in feeds)
+    settle_names((tapped := reference.with_same_noise(tapped)).graph)
+    session = Session(tapped, isolated=True)
+    for feed in feeds:
+        with about(feed.label):
+            arrays = list(session.run(feed.inputs()).values())
+        yield arrays

@@ -1,26 +1,36 @@
 """Quantising a model: optimising it, and then narrowing it as far as the budget allows."""
 
-import math
+import dataclasses
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
-from onnxgraft.ir import Node
+from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.feed import AnyFeed, Feed
+from onnxgraft.measuring.measures.measure import AnyMeasure
+from onnxgraft.measuring.reference import Reference, Terms, require_budget
+from onnxgraft.measuring.scores import Reading
+from onnxgraft.measuring.timing import latencies
 from onnxgraft.model import Model
-from onnxgraft.passes.optimizing import Options, optimized
-from onnxgraft.precision.forms import Form
-from onnxgraft.precision.half import HalfQuantizer
-from onnxgraft.precision.integers import IntegerQuantizer
-from onnxgraft.precision.judging import Judge
-from onnxgraft.precision.report import Outcome
+from onnxgraft.precision import keeping
+from onnxgraft.precision.forms.half import HalfNarrowing
+from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
+from onnxgraft.precision.layers import LEAST_OTHER, Left
+from onnxgraft.precision.preparing import prepared, widen_bfloat16
+from onnxgraft.precision.sampling import checked_reference, halves_of
+from onnxgraft.precision.search import AS_IT_WAS, Choice, Narrowing, Search
+from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
-from onnxgraft.runtime.feeds import AnyFeed, Feeds
+from onnxgraft.targets import CPU, Target
+from onnxgraft.targets.legality import require_legal
 
 BUDGETS = {"int8": 0.05, "int4": 0.2, "float16": 0.01}
 # Optimising changes the last digits. A model that turns those into this share of the budget magnifies rounding.
 _MAGNIFIED = 0.25
+# The search switches between forms with a Where.
+_OPSET_OF_THE_SEARCH = 9
+_COSTLIEST = 3
 
 
 class Request(NamedTuple):
@@ -29,82 +39,122 @@ class Request(NamedTuple):
     to: str = "int8"
     feed: AnyFeed | None = None
     max_error: float | None = None
+    measure: AnyMeasure | None = None
     keep: Sequence[str] = ()
-    reduce_range: bool = False
+    reduce_range: bool = True
+
+
+class Outcome(NamedTuple):
+    """Without a feed, nothing is measured."""
+
+    model: Model
+    # How many layers have each form.
+    forms: Counter[str]
+    # The large weights that stay as they are, the largest first.
+    left: Sequence[Left]
+    # On the feeds to which nothing was fitted, the worst first.
+    readings: Sequence[Reading] = ()
+    # How often the best class stays, if the worst output has classes.
+    same_best: float | None = None
+    # The layers that add most to the error: the name, the form, and about what error each gives alone.
+    costliest: Sequence[tuple[str, str, float]] = ()
+    # Times the original and the result.
+    latencies: Callable[[], tuple[float, float]] | None = None
 
 
 def quantize_model(source: Model, request: Request, say: Callable[[str], None] = lambda _: None) -> Outcome:
-    """`say` is told what goes on."""
-    budget = _budget(request)
-    kept_names = _kept_names(source, request.keep)
-    judge = None if request.feed is None else Judge(source, Feeds.of(request.feed).items)
-    say("Optimising")
-    options = Options(opset=max(source.opsets.get("", 0), _needed_opset(source, request)))
-    base = optimized(source.copy, options)
-    if judge and (error := judge.measure(base).error) > budget * _MAGNIFIED:
-        _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
-        base = optimized(source.copy, options._replace(skip=sorted(REGROUPING)))
-    if judge and not judge.unseen:
-        _warn("with one sample, the error is measured on what the scales were fitted to; give more")
-    kept = {
-        node for node in base.graph.walk() if _is_kept(node, request.keep) or not kept_names.isdisjoint(_names(node))
-    }
-    quantizer = (
-        HalfQuantizer(base, kept)
+    """`say` is told how far the work is."""
+    budget, target = _budget(request), dataclasses.replace(CPU, saturates=request.reduce_range)
+    widen_bfloat16(model := source.copy())
+    reference, fitting, unseen = None, list[Feed](), list[Feed]()
+    if request.feed is not None:
+        say("Step 1 of 5: running the model on the feed")
+        reference = checked_reference(model.copy(), Terms(request.feed, max_error=budget, measure=request.measure))
+        fitting, unseen = halves_of(reference.feeds)
+    keeping.mark(model, request.keep)
+    if reference and reference.gauges:
+        reference.gauges.show_in(model)
+    say("Step 2 of 5: optimising, and observing the layers" if reference else "Optimising")
+    base = _base(model, request.to, target, reference, budget)
+    narrowing: Narrowing = (
+        HalfNarrowing(base, target, reference)
         if request.to == "float16"
-        else IntegerQuantizer(base, int(request.to[3:]), kept, request.reduce_range)
+        else IntegerNarrowing(base, request.to, target, reference, fitting)
     )
-    outcome = quantizer.within(budget, judge, say) if judge else quantizer.unmeasured()
-    if not outcome.forms:
-        _warn("there is nothing to gain: the model has no large float weights that may be changed")
-    elif set(outcome.forms) == {Form.AS_IT_WAS}:
+    found = Search(narrowing, reference, unseen, say).within(budget) if reference else None
+    outcome = _outcome(narrowing, found.choice if found else (0,) * len(narrowing.ladders), budget)
+    outcome.model.graph.outputs = outcome.model.graph.outputs[: len(source.graph.outputs)]
+    keeping.unmark(outcome.model)
+    prune_model(outcome.model)
+    require_legal(outcome.model, target, lambda: [source])
+    if reference is None or found is None:
+        return outcome
+    alone = [
+        (keeping.unmarked(ladder.name), ladder.rungs[rung].form, harm)
+        for ladder, rung, harm in zip(narrowing.ladders, found.choice, found.harms, strict=False)
+        if harm
+    ]
+    costliest, readings = sorted(alone, key=lambda row: -row[2])[:_COSTLIEST], found.scores.readings(unseen)
+    same_best = found.scores.same_best(readings[0].place, unseen) if readings else None
+    return outcome._replace(
+        readings=readings,
+        same_best=same_best,
+        costliest=costliest,
+        latencies=lambda: latencies(reference.model, outcome.model, fitting[0].inputs()),
+    )
+
+
+def _base(model: Model, to: str, target: Target, reference: Reference | None, budget: float) -> Model:
+    """Optimised, in the oldest opset that has the forms which its layers may take."""
+
+    def made(skip: Sequence[str]) -> Model:
+        base = prepared(
+            model, _OPSET_OF_THE_SEARCH if reference else 0, target, for_integers=to != "float16", skip=skip
+        )
+        opset = 0 if to == "float16" else needed_opset(base, to, target, has_feed=reference is not None)
+        return prepared(base, opset, target, for_integers=True, skip=skip) if opset > base.opsets.get("", 0) else base
+
+    base = made(())
+    if reference:
+        readings = reference.watching(base).scores(reference.runs).readings()
+        if readings and (error := readings[0].error) > budget * _MAGNIFIED:
+            _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
+            return made(sorted(REGROUPING))
+    return base
+
+
+def _outcome(narrowing: Narrowing, choice: Choice, budget: float) -> Outcome:
+    chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]
+    given_up = (
+        Left(ladder.name, int(rung.size), "the budget does not allow a narrower form", "")
+        for ladder, rung in chosen
+        if rung.form == AS_IT_WAS and len(ladder.rungs) > 1 and rung.size >= 4 * LEAST_OTHER
+    )
+    left = sorted([*narrowing.left, *given_up], key=lambda weights: -weights.size)
+    left = [weights._replace(name=keeping.unmarked(weights.name)) for weights in left]
+    forms = Counter(rung.form for _, rung in chosen)
+    for way_out in dict.fromkeys(weights.way_out for weights in left if weights.way_out):
+        first, *others = (weights for weights in left if weights.way_out == way_out)
+        more = f", as do {len(others):,} more" * bool(others)
+        _warn(f"the weights {first.name!r} stay in float{more}: {first.reason}; {way_out}")
+    if all(len(ladder.rungs) == 1 for ladder, _ in chosen):
+        why = f"{left[0].name!r} stays, since {left[0].reason}" if left else "the model has no large float weights"
+        _warn(f"there is nothing to gain: {why}")
+    elif set(forms) == {AS_IT_WAS}:
         _warn(f"there is nothing to gain within an error of {budget:.2g}: every layer stays as it was")
-    return outcome
+    return Outcome(narrowing.built(choice), forms, left)
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, GraftWarning, stacklevel=4)
+    warnings.warn(message, GraftWarning, stacklevel=5)
 
 
 def _budget(request: Request) -> float:
     if request.to not in BUDGETS:
         raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
-    if request.max_error is None:
-        return BUDGETS[request.to]
-    if request.feed is None:
-        raise GraftError("--max-error (max_error=) needs --feed (feed=): the error is measured on real inputs")
-    if not 0 <= request.max_error < math.inf:
-        raise GraftError(f"the largest error is a share, such as 0.05, not {request.max_error}")
-    return request.max_error
-
-
-def _needed_opset(model: Model, request: Request) -> int:
-    """Blocks of int4 came with 21, a scale for each filter with 13, and dynamic quantising with 11."""
-    operators = {node.op for node in model.walk()}
-    if request.to != "int8":
-        return 21 if request.to == "int4" else 7
-    return 13 if request.feed is not None and "Conv" in operators else 11 if operators & {"MatMul", "Gemm"} else 7
-
-
-def _names(node: Node) -> list[str]:
-    """Those under which a node is found again after optimising: its own, its results' and its weights'."""
-    weights = (value for value in node.inputs if value.const and len(value.const.shape) > 1)
-    return [name for name in (node.name, *(value.name for value in (*node.outputs, *weights))) if name]
-
-
-def _is_kept(node: Node, patterns: Sequence[str]) -> bool:
-    return any(
-        pattern.lower() == node.op_type.lower()
-        or any(name == pattern or fnmatchcase(name, pattern) for name in _names(node))
-        for pattern in patterns
-    )
-
-
-def _kept_names(source: Model, patterns: Sequence[str]) -> set[str]:
-    names: set[str] = set()
-    for pattern in patterns:
-        if not (nodes := [node for node in source.walk() if _is_kept(node, [pattern])]):
-            known = {name for node in source.walk() for name in (node.op_type, *_names(node))}
-            raise GraftError(f"there is no node or operator {pattern!r} to keep{did_you_mean(pattern, known)}")
-        names.update(name for node in nodes for name in _names(node))
-    return names
+    for name in ("max_error", "measure"):
+        if request.feed is None and getattr(request, name) is not None:
+            flag = f"--{name.replace('_', '-')} ({name}=)"
+            raise GraftError(f"{flag} needs --feed (feed=): the error is measured on real inputs")
+    require_budget(budget := BUDGETS[request.to] if request.max_error is None else request.max_error)
+    return budget

@@ -1,18 +1,160 @@
 """Choosing a form for each layer: the cheapest model whose measured error is within the budget."""
 
 import bisect
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.feed import Feed
 from onnxgraft.ir import Array
-from onnxgraft.precision.costs import Cost
-from onnxgraft.precision.equalizing import Fit
-from onnxgraft.precision.forms import Form
+from onnxgraft.measuring.reference import Reference
+from onnxgraft.measuring.scores import Scores
+from onnxgraft.model import Model
+from onnxgraft.precision.layers import Left
+from onnxgraft.precision.twin import SWITCHES
+from onnxgraft.runtime.session import RefusalError
 
-Ladders: TypeAlias = Mapping[Fit, Mapping[Form, Cost]]
+AS_IT_WAS = "as it was"
+# All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
+_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
 T = TypeVar("T")
+
+
+class Rung(NamedTuple):
+    """A form that a unit can take. Its noise counts only beside that of the unit's other forms."""
+
+    form: str
+    time: float
+    size: float
+    noise: float
+
+
+class Ladder(NamedTuple):
+    """The forms of a layer or of some nodes, from the roughest to the unit as it was."""
+
+    name: str
+    rungs: Sequence[Rung]
+    has_weights: bool = True
+
+
+# A rung of each ladder.
+Choice: TypeAlias = tuple[int, ...]
+
+
+class Narrowing(Protocol):
+    """The ways in which a model can be made narrower."""
+
+    ladders: list[Ladder]
+    left: list[Left]
+    # What a share of the time counts against one of the size.
+    worth_of_time: float
+    # If not, the harm of each unit is measured only where the search needs it.
+    is_cheap_to_probe: bool
+
+    def built(self, choice: Choice) -> Model: ...
+
+    def as_it_computes(self, built: Model) -> Model:
+        """A model that computes on this CPU what the built one does where it is meant to run."""
+
+    def switched(self) -> Model:
+        """A model with an input `SWITCHES`, which turns each unit from what it was to its roughest form."""
+
+
+class Found(NamedTuple):
+    choice: Choice
+    scores: Scores
+    # For each ladder, about the error that its form gives alone. Empty where that was not measured.
+    harms: Sequence[float]
+
+
+class Search:
+    """Errors are measured on the `unseen` feeds, with a margin for how they vary over all."""
+
+    def __init__(
+        self, narrowing: Narrowing, reference: Reference, unseen: Sequence[Feed], say: Callable[[str], None]
+    ) -> None:
+        self._narrowing, self._reference, self._unseen, self._say = narrowing, reference, unseen, say
+        self._scores: dict[Choice, Scores | GraftError] = {}
+
+    def within(self, budget: float) -> Found:
+        ladders = self._narrowing.ladders
+        roughest, finest = (0,) * len(ladders), tuple(len(ladder.rungs) - 1 for ladder in ladders)
+        self._say("Step 3 of 5: trying the roughest forms")
+        is_enough = self._bound(roughest) <= budget
+        harms = (
+            self._harms(roughest)
+            if roughest != finest and (self._narrowing.is_cheap_to_probe or not is_enough)
+            else None
+        )
+        path = (
+            [roughest]
+            if harms is None or is_enough
+            else [*refinements(ladders, harms, self._narrowing.worth_of_time), finest]
+        )
+
+        def is_within(choice: Choice) -> bool:
+            if choice not in self._scores:
+                self._say(
+                    f"Step 5 of 5: trying choice {len(self._scores)} of at most {3 * len(path).bit_length() // 2 + 2}"
+                )
+            return self._bound(choice) <= budget
+
+        choice = first_within(path, is_within)
+        if isinstance(scores := self._scored(choice), GraftError):
+            raise scores
+        for failure in [found for found in self._scores.values() if isinstance(found, GraftError)][:1]:
+            warnings.warn(f"some narrower forms were given up: {failure}", GraftWarning, stacklevel=1)
+        return Found(choice, scores, [] if harms is None else self._alone(choice, harms, scores))
+
+    def _scored(self, choice: Choice) -> Scores | GraftError:
+        """The runtime may refuse a candidate, or crash on it."""
+        if choice not in self._scores:
+            candidate = self._narrowing.as_it_computes(self._narrowing.built(choice))
+            try:
+                self._scores[choice] = self._reference.watching(candidate).scores(self._reference.runs)
+            except RefusalError as error:
+                self._scores[choice] = error
+        return self._scores[choice]
+
+    def _bound(self, choice: Choice) -> float:
+        scores = self._scored(choice)
+        return scores.bound(self._unseen) if isinstance(scores, Scores) else math.inf
+
+    def _harms(self, roughest: Choice) -> Array:
+        """For each unit and each place, the squared error if that unit alone takes its roughest form."""
+        ladders, runs = self._narrowing.ladders, self._reference.runs
+        probed = [number for number, ladder in enumerate(ladders) if len(ladder.rungs) > 1]
+        count = max(int(_EFFORT / max(sum(ladder.rungs[-1].time for ladder in ladders), 1)), _LEAST_PROBES)
+        groups = np.array_split(probed, min(count, len(probed)))
+        if isinstance(scores := self._scored(roughest), Scores):
+            worst = scores.worst_first(self._reference.feeds)
+            runs = sorted(runs, key=lambda run: worst.index(run.feed))
+        runs, squares = runs[: min(count // len(groups), _MOST_FEEDS)], []
+        try:
+            watch = self._reference.watching(self._narrowing.switched())
+            for done, group in enumerate(groups):
+                if done % -(-len(groups) // 10) == 0:
+                    self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
+                squares.append(watch.scores(runs, {SWITCHES: np.isin(np.arange(len(ladders)), group)}).squares())
+        except RefusalError:
+            return np.ones((len(ladders), 1))
+        places = list(dict.fromkeys(place for found in squares for place in found))
+        harms = np.zeros((len(ladders), len(places) or 1))
+        for group, found in zip(groups, squares, strict=True):
+            harms[group, : len(places)] = np.array([found.get(place, 0) for place in places]) / len(group)
+        return harms
+
+    def _alone(self, choice: Choice, harms: Array, scores: Scores) -> list[float]:
+        """These are estimates from a feed or two, so they are scaled to add up to no more than what was measured."""
+        ladders = self._narrowing.ladders
+        squares = np.array([_predicted(*item) for item in zip(ladders, choice, harms, strict=True)])
+        squares = squares[:, squares.sum(0).argmax()]
+        whole = max((reading.error for reading in scores.readings(self._unseen)), default=0)
+        return list(np.sqrt(squares * min(whole**2 / (squares.sum() or 1), 1)).tolist())
 
 
 def first_within(choices: Sequence[T], is_within: Callable[[T], bool]) -> T:
@@ -23,33 +165,28 @@ def first_within(choices: Sequence[T], is_within: Callable[[T], bool]) -> T:
     return choices[bisect.bisect_left(choices, True, low, high, key=is_within)]
 
 
-def predicted(fit: Fit, form: Form, probed: Form, harm: Array) -> Array:
-    """The squared errors of a form, from those measured for another."""
-    return harm * (fit.noise(form) / (fit.noise(probed) or 1))
+def _predicted(ladder: Ladder, rung: int, harm: Array) -> Array:
+    """The squared errors of a form, from those measured for the roughest."""
+    return harm * (ladder.rungs[rung].noise / (ladder.rungs[0].noise or 1))
 
 
-def refinements(ladders: Ladders, harms: Mapping[Fit, Array], worth_of_time: float) -> list[dict[Fit, Form]]:
-    """From the roughest model to the original. Each step takes most from the worst output's error, for its cost."""
-    chosen = {fit: next(iter(ladder)) for fit, ladder in ladders.items()}
-    time, size = (
-        sum(column) or 1 for column in zip(*(ladders[fit][form] for fit, form in chosen.items()), strict=True)
-    )
-    options = [(fit, form) for fit, ladder in ladders.items() for form in ladder]
-    owners = np.array([number for number, ladder in enumerate(ladders.values()) for _ in ladder])
-    costs = np.array(
-        [worth_of_time * ladders[fit][form].time / time + ladders[fit][form].size / size for fit, form in options]
-    )
-    errors = np.array([predicted(fit, form, chosen[fit], harms[fit] + 1e-12) for fit, form in options])
-    current, path = np.searchsorted(owners, np.arange(len(ladders))), [dict(chosen)]
+def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -> list[Choice]:
+    """From the roughest model on. Each step is the one that lowers the worst error most for what it costs."""
+    time, size = (sum(column) or 1 for column in zip(*(ladder.rungs[0][1:3] for ladder in ladders), strict=True))
+    options = [(owner, rung) for owner, ladder in enumerate(ladders) for rung in range(len(ladder.rungs))]
+    owners = np.array([owner for owner, _ in options])
+    costs = np.array([worth_of_time * rung.time / time + rung.size / size for one in ladders for rung in one.rungs])
+    errors = np.array([_predicted(ladders[owner], rung, harms[owner] + 1e-12) for owner, rung in options])
+    firsts = np.searchsorted(owners, np.arange(len(ladders)))
+    current, path = firsts.copy(), [(0,) * len(ladders)]
     while True:
         total = errors[current].sum(0)
-        # Outputs that are almost the worst count too, or they would take turns.
+        # Places that are almost the worst count too, or they would take turns.
         weights = (total / (total.max() or 1)) ** 4
         gains = (errors[current[owners]] - errors) @ weights
-        worth = np.where(
-            np.arange(len(options)) > current[owners], gains / np.maximum(costs - costs[current[owners]], 1e-9), 0
-        )
+        worth = np.where(gains > 0, gains / np.maximum(costs - costs[current[owners]], 1e-9), 0)
+        worth[np.arange(len(options)) <= current[owners]] = 0
         if worth[best := int(worth.argmax())] <= 0:
-            return [*path, dict.fromkeys(ladders, Form.AS_IT_WAS)]
+            return path
         current[owners[best]] = best
-        path.append(path[-1] | dict([options[best]]))
+        path.append(tuple((current - firsts).tolist()))

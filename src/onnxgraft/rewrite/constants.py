@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from onnxgraft.io import views
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import DType, Graph, Node, Tensor, Value
-from onnxgraft.ops.runtime_support.fusions import must_stay_in_its_graph
 from onnxgraft.rewrite.cost import TIED_BYTES
+from onnxgraft.targets.cpu.fusions import must_stay_in_its_graph
 
 
 def lift(node: Node) -> None:

@@ -16,7 +16,6 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Inference, control
 from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.ops.inference import MAX_LEARNING_PASSES
-from onnxgraft.ops.runtime_support.kernels import can_run, hides_end_of_reversal, is_allowed
 from onnxgraft.rewrite import cost
 from onnxgraft.rewrite.branches import known_inside
 from onnxgraft.rewrite.constants import ConstantPool, lift
@@ -31,6 +30,8 @@ from onnxgraft.rewrite.rule import Kind, Replacement, Rule
 from onnxgraft.rewrite.rule_builder import RuleBuilder
 from onnxgraft.rewrite.sharing import Available
 from onnxgraft.rewrite.steps import Steps
+from onnxgraft.targets.cpu.kernels import hides_end_of_reversal
+from onnxgraft.targets.legality import is_allowed
 
 _MAX_REWRITES_PER_NODE = 100
 
@@ -172,7 +173,7 @@ class _Driver:
             twins = [equal] if equal else ()
         if not twins and (twin := available.twin_of(node)):
             twins = twin.outputs
-        if not twins:
+        if not twins or (self._plan.keeps and self._plan.keeps(node)):
             return False
         replacements = _as_mapping(node, twins)
         if not _changes_something(replacements) or cost.identities_needed(replacements) > 1:
@@ -236,8 +237,8 @@ class _Driver:
             return True
         if not rule.exact and any(value in self._steps for value in proposal.replacements):
             return False
-        lacking = [added for added in proposal.nodes if not can_run(added)]
-        return not lacking or (all(map(is_allowed, lacking)) and not can_run(node))
+        lacking = [added for added in proposal.nodes if not self._plan.target.runs(added)]
+        return not lacking or (all(map(is_allowed, lacking)) and not self._plan.target.runs(node))
 
     def _end_circle(self, node: Node) -> None:
         """A circle with a user's rule in it is theirs to mend. One of ours alone only ends the rewriting."""

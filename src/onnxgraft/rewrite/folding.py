@@ -10,8 +10,8 @@ from onnxgraft.ops.effects import is_random
 from onnxgraft.ops.evaluation import evaluate, expected_bytes, may_round_otherwise
 from onnxgraft.ops.interpreter import interpret
 from onnxgraft.ops.layout import RESHAPES, fixed_shape
-from onnxgraft.ops.runtime_support.fusions import is_for_the_runtime
 from onnxgraft.rewrite.cost import Allowance, freed_by
+from onnxgraft.targets.cpu.fusions import is_for_the_runtime
 
 _LONGEST_CHAIN, _LARGEST_LINK = 32, 16 << 20
 

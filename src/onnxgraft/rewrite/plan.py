@@ -8,6 +8,7 @@ from onnxgraft.ir import Node, Value
 from onnxgraft.rewrite import cost
 from onnxgraft.rewrite.progress import Progress
 from onnxgraft.rewrite.rule import Kind, Rule
+from onnxgraft.targets import CPU, Target
 
 # The work of the driver itself. Users choose it by these names, as they do rules.
 FOLD_CONSTANTS, SHARE_NODES, SHARE_WEIGHTS = "fold-constants", "share-nodes", "share-weights"
@@ -32,8 +33,9 @@ class Plan:
     trust_dim_names: bool = False
     # Whether outputs declare the numbers that were found for their named sizes.
     sharpen_outputs: bool = False
-    # The nodes that no simplification or fusion may add.
-    avoids: Callable[[Node], bool] | None = None
+    target: Target = CPU
+    # The nodes that must stay as they are.
+    keeps: Callable[[Node], bool] | None = None
 
     def rules_by_operator(self, opset: int) -> dict[str, list[Rule]]:
         table: dict[str, list[Rule]] = {}
@@ -51,16 +53,18 @@ class Plan:
 
     def accepts(self, rule: Rule, proposal: Proposal, allowance: cost.Allowance, progress: Progress) -> bool:
         """A simplification or a fusion must make progress, and add no more bytes than are allowed."""
+        replacements, nodes, constants = proposal
+        if self.keeps and any(map(self.keeps, cost.freed_by(replacements, replacements.values()).nodes)):
+            return False
         if rule.kind is Kind.CUSTOM:
             return True
-        replacements, nodes, constants = proposal
         if any(node.is_hidden or any(value in replacements for value in node.inputs) for node in nodes):
             return False
         if rule.kind is Kind.LOWERS:
             return True
         if (
-            self.avoids
-            and (brought := {node.op for node in nodes if self.avoids(node)})
+            self.target.avoided
+            and (brought := {node.op for node in nodes if self.target.avoids(node)})
             and brought - {old.op for old in replacements}
         ):
             return False

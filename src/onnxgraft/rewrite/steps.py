@@ -5,32 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from onnxgraft.ir import Function, Node, Value
 from onnxgraft.ir.calls import callee
 from onnxgraft.model import Model
-from onnxgraft.ops.elementwise import BROADCASTING, UNARY, cast_type
-from onnxgraft.ops.layout import RESHAPES
-
-_EVERY = slice(None)
-# With the inputs in which each has its steps. Resize and Range round a float to get a size.
-_STEPS = {
-    **dict.fromkeys("Ceil Floor Round Sign Mod Shrink ThresholdedRelu Range OneHot".split(), _EVERY),
-    **dict.fromkeys("Equal Greater GreaterOrEqual Less LessOrEqual NonZero Cast CastLike".split(), _EVERY),
-    **dict.fromkeys(("Resize", "Upsample"), slice(1, None)),
-}
-# Each element of the result comes from one element of each operand.
-_CARRIERS = (UNARY - {"IsInf", "IsNaN"}).union(
-    BROADCASTING,
-    RESHAPES,
-    "CastLike CenterCropPad Clip Compress Concat ConcatFromSequence DepthToSpace Dropout Expand Gather GatherElements "
-    "GatherND Identity Optional OptionalGetElement Pad PRelu ReverseSequence Scatter ScatterElements ScatterND "
-    "SequenceAt SequenceConstruct SequenceErase SequenceInsert Slice SpaceToDepth Split SplitToSequence Tile "
-    "Transpose Trilu".split(),
-)
+from onnxgraft.ops import traits
+from onnxgraft.ops.traits import Trait
 
 
 class Steps:
-    """`value in steps` says whether it reaches a step through elementwise and layout operators alone."""
+    """`value in steps` says whether it reaches a step through elementwise and layout operators alone.
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    With another `trait`, it says so of the operands that have that.
+    """
+
+    def __init__(self, model: Model, trait: Trait = Trait.STEP) -> None:
+        self._model, self._trait, self._operators = model, trait, traits.operators_with(trait)
         # Whether any answer has been yes.
         self.has_held_back = False
         self._reaching: set[Value] | None = None
@@ -43,7 +29,8 @@ class Steps:
             for node in nodes if self._model.functions else ():
                 if function := callee(node, self._model.functions):
                     self._calls.setdefault(function, []).append(node)
-            self._mark(value for node in nodes if _is_step(node) for value in node.inputs[_STEPS[node.op]])
+            steps = (node for node in nodes if node.op in self._operators)
+            self._mark(value for node in steps for value in traits.operands(node, self._trait))
         self.has_held_back |= value in self._reaching
         return value in self._reaching
 
@@ -65,8 +52,9 @@ class Steps:
 
     def _sources(self, value: Value) -> Iterator[Value]:
         node, graph = value.producer, value.graph
-        if node and node.op in _CARRIERS:
-            yield from node.inputs
+        if node and (carried := traits.operands(node, Trait.ELEMENTWISE, Trait.MOVED)):
+            # No rounding makes a number NaN or infinite.
+            yield from () if node.op in ("IsInf", "IsNaN") else carried
         elif node:
             function = callee(node, self._model.functions)
             for body in [function] if function else node.subgraphs:
@@ -81,10 +69,3 @@ class Steps:
             elif owner := graph.owner:
                 yield from owner.inputs[index - len(graph.inputs) :][:1]
                 yield from graph.outputs[index - (owner.op == "Loop") :][:1]
-
-
-def _is_step(node: Node) -> bool:
-    if node.op not in ("Cast", "CastLike"):
-        return node.op in _STEPS
-    target = None if node.is_opaque else cast_type(node) if node.op == "Cast" else node.inputs[1].dtype
-    return not (target and target.is_float)

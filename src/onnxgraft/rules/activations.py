@@ -8,10 +8,10 @@ from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ops.patterns import either_way, fits_in, scalar, with_scalar
 from onnxgraft.ops.reductions import reduced_axes
 from onnxgraft.ops.registry import single
-from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES
 from onnxgraft.ops.spellings import gelu_of
 from onnxgraft.rewrite import RuleBuilder, fusion, simplification
 from onnxgraft.rules.near_zero import zero_sign_matters
+from onnxgraft.targets.cpu.kernels import FUSED_TYPES
 
 
 def _relu6_of_shifted(value: Value) -> Value | None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
 from onnxgraft.ops.patterns import HALF_MAX, SMALL, fits_in
-from onnxgraft.ops.runtime_support.fusions import ends_fused_pattern
 from onnxgraft.rules.near_zero import nears_pole
+from onnxgraft.targets.cpu.fusions import ends_fused_pattern
 
 _LARGEST_RESCALED_BYTES = 40 << 20
 # A larger shift centres large numbers. Scaled or merged, its rounding alone would show in the small result.

@@ -4,10 +4,10 @@ import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ops.patterns import either_way, fits_in, uniform
-from onnxgraft.ops.runtime_support.fusions import ends_fused_pattern
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rules.affine import Affine, affine, loses_digits, merged_shift, stored_like
 from onnxgraft.rules.near_zero import nears_pole, zero_sign_matters
+from onnxgraft.targets.cpu.fusions import ends_fused_pattern
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")

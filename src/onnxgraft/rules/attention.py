@@ -5,11 +5,11 @@ from onnxgraft.ir import dim as dims
 from onnxgraft.ops.layout import permutation
 from onnxgraft.ops.patterns import either_way, scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.ops.runtime_support.kernels import ATTENTION_DIFFERS, FUSED_TYPES
 from onnxgraft.rewrite import RuleBuilder, fusion
 from onnxgraft.rules.affine import affine
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 from onnxgraft.rules.transposes import transposed
+from onnxgraft.targets.cpu.kernels import ATTENTION_DIFFERS, FUSED_TYPES
 
 _HEADS_FIRST = (0, 2, 1, 3)
 # Added to a score, a number this low leaves nothing of it.

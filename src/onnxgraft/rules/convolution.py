@@ -9,9 +9,9 @@ from onnxgraft.ir import Array, Node, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ops.layout import fixed, fixed_shape, pad_widths
 from onnxgraft.ops.registry import single
-from onnxgraft.ops.runtime_support.kernels import can_convolve
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
+from onnxgraft.targets.cpu.kernels import can_convolve
 
 # A larger shift centres large inputs. Applied after the sum instead, it would cancel too many digits.
 _LARGEST_SHIFT = 16

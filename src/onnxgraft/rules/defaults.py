@@ -4,16 +4,16 @@ import numpy as np
 
 from onnxgraft.ir import Node, Value
 from onnxgraft.ir import dim as dims
+from onnxgraft.ops import traits
 from onnxgraft.ops.generators import filling
 from onnxgraft.ops.layout import RESHAPES, fixed_shape
 from onnxgraft.ops.patterns import uniform
+from onnxgraft.ops.traits import Trait
 from onnxgraft.rewrite import RuleBuilder, simplification
-
-_KEEP_ELEMENTS = (*RESHAPES, "Expand", "Tile", "Slice", "Split", "Gather", "Transpose", "Cast")
 
 
 def _is_zero(value: Value) -> bool:
-    while value.op in _KEEP_ELEMENTS:
+    while value.op == "Cast" or (value.op and traits.has(value.producer, Trait.PICKED)):
         value = value.operands[0]
     return not filling(value.node).numpy().any() if value.op == "ConstantOfShape" else uniform(value) == 0
 

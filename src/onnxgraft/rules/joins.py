@@ -5,8 +5,8 @@ from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import is_nonempty
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.ops.runtime_support.kernels import refuses_concat, splits_as_specified
 from onnxgraft.rewrite import RuleBuilder, simplification
+from onnxgraft.targets.cpu.kernels import refuses_concat, splits_as_specified
 
 # Beyond this, flattening a growing chain of Concats again and again would take quadratic time.
 _MOST_PARTS = 64

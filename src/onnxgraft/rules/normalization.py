@@ -5,11 +5,11 @@ import numpy as np
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ops.layout import fixed
 from onnxgraft.ops.patterns import either_way
-from onnxgraft.ops.runtime_support.fusions import may_be_layer_normalization
-from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES, can_normalize
 from onnxgraft.ops.spellings import Norm, keras_norm_of, norm_of, scaled_norm_of
 from onnxgraft.rewrite import RuleBuilder, fusion, simplification
 from onnxgraft.rules.affine import affine, along, rescaled, shift_after, stored_like
+from onnxgraft.targets.cpu.fusions import may_be_layer_normalization
+from onnxgraft.targets.cpu.kernels import FUSED_TYPES, can_normalize
 
 _SINCE = {"LayerNormalization": 17, "RMSNormalization": 23}
 

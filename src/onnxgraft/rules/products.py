@@ -6,19 +6,18 @@ import numpy as np
 
 from onnxgraft.io import views
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
+from onnxgraft.ops import traits
 from onnxgraft.ops.einsum import equation_of
-from onnxgraft.ops.layout import RESHAPES, is_nonempty, permutation
+from onnxgraft.ops.layout import is_nonempty, permutation
 from onnxgraft.ops.patterns import either_way, fits_in
-from onnxgraft.ops.runtime_support.fusions import is_dequantized
+from onnxgraft.ops.traits import Trait
 from onnxgraft.rewrite import RuleBuilder, simplification
 from onnxgraft.rules.affine import AFFINE, affine, along, merged_shift, rescaled, shift_after, stored_like
 from onnxgraft.rules.near_zero import zero_sign_matters
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 from onnxgraft.rules.transposes import transposed
+from onnxgraft.targets.cpu.fusions import is_dequantized
 
-# Operators with f(c * x) = c * f(x) in their first input.
-_LINEAR = frozenset({*RESHAPES, "Transpose", "Slice", "Gather"})
-_CARRYING = _LINEAR | {"MatMul", "Add", "Gemm"}
 _FARTHEST = 8
 
 
@@ -92,7 +91,9 @@ def fold_into_gemm(op: RuleBuilder, node: Node) -> Value | None:
 @simplification("Mul", "Div", "Sub", "Neg", "BatchNormalization", exact=False)
 def fold_scale_upstream(op: RuleBuilder, node: Node) -> Value | None:
     """A scale moves up through linear operators into the constant weights that it meets."""
-    if not any(value.op in _CARRYING and value.has_one_reader for value in node.inputs):
+    if not any(
+        value.has_one_reader and (value.op in ("MatMul", "Add", "Gemm") or _picks(value)) for value in node.inputs
+    ):
         return None
     scaling = affine(node.output)
     if scaling is None or (scaling.scale == 1).all() or (scaling.shift.any() and node.op != "BatchNormalization"):
@@ -100,6 +101,11 @@ def fold_scale_upstream(op: RuleBuilder, node: Node) -> Value | None:
     scaled = _scaled(op, scaling.x, along(scaling.scale, -1), _FARTHEST)
     shift = shift_after(np.zeros(()), scaling, node.output, -1)
     return op.Add(scaled, stored_like(shift, scaled)) if shift.any() else scaled
+
+
+def _picks(value: Value) -> bool:
+    """Then f(c * x) = c * f(x) in its producer's first operand."""
+    return traits.has(value.producer, Trait.PICKED) and len(value.node.outputs) == 1
 
 
 def _scaled_bias(op: RuleBuilder, bias: Array, scale: Array, result: Value) -> Value:
@@ -130,7 +136,7 @@ def _scaled(op: RuleBuilder, value: Value, scale: Array, reach: int) -> Value:
         case Node("Conv" | "Gemm", [x, weights, *bias]) if all(value.const for value in (weights, *bias)):
             biases = [_scaled_bias(op, shift.numpy().astype(np.float64), scale, value) for shift in bias]
             return op.like(node, x, op.constant(rescaled(weights, scale)), *biases).output
-        case Node(name, [x, *rest]) if name in _LINEAR:
+        case Node(_, [x, *rest]) if _picks(value):
             return op.like(node, _scaled(op, x, scale, reach - 1), *rest).output
     raise Unknown(f"{node} is not linear")
 

@@ -7,9 +7,9 @@ from onnxgraft.ops.elementwise import UNARY
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.patterns import either_way, fits_in, scalar
 from onnxgraft.ops.registry import axis_in
-from onnxgraft.ops.runtime_support.kernels import FUSED_TYPES
 from onnxgraft.rewrite import RuleBuilder, fusion
 from onnxgraft.rules.reshapes import is_reshape, reshaped
+from onnxgraft.targets.cpu.kernels import FUSED_TYPES
 
 _FARTHEST = 8
 

@@ -1,1 +1,1 @@
-"""Running models in ONNX Runtime, which is optional: sessions, feeds, and comparing results."""
+"""ONNX Runtime, which is optional: sessions, and stepping a model that has state."""

@@ -15,11 +15,15 @@ from onnxgraft.errors import GraftError
 from onnxgraft.errors.arguments import listed
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
+from onnxgraft.runtime.engine import Engine
+from onnxgraft.runtime.worker import Worker
 
-_SILENT = 4
+
+class RefusalError(GraftError):
+    """The runtime cannot load or run a model, or crashes on it."""
 
 
-class OutOfMemoryError(GraftError):
+class OutOfMemoryError(RefusalError):
     """A run needs more than there is."""
 
 
@@ -48,7 +52,10 @@ def _providers(asked: Sequence[str], available: list[str]) -> list[str]:
 
 
 class Session:
-    """A model loaded in ONNX Runtime, and by default run on all cores of the CPU. `label` names it in messages."""
+    """A model loaded in ONNX Runtime, and by default run on all cores of the CPU. `label` names it in messages.
+
+    An `isolated` one runs in another process, which is for models on which the runtime may crash.
+    """
 
     def __init__(
         self,
@@ -59,33 +66,47 @@ class Session:
         threads: int | None = None,
         providers: Sequence[str] | None = None,
         profile: bool = False,
+        isolated: bool = False,
     ) -> None:
         runtime = optional_module("onnxruntime")
         chosen = _providers(providers or ["CPUExecutionProvider"], runtime.get_available_providers())
         if threads is not None and (type(threads) is not int or threads < 1):
             raise GraftError(f"`threads` is a number from 1 up, not {threads!r}")
         check_inlined_size(model.graph, model.functions)
-        options = runtime.SessionOptions()
-        options.log_severity_level = _SILENT
-        options.intra_op_num_threads = threads or 0
-        if not optimized:
-            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._label = label
         self.outputs = [value.name for value in model.graph.outputs]
         # The runtime may map the weights, so the folder lives as long as the session.
-        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        path = Path(self._folder.name, "model.onnx")
-        options.enable_profiling, options.profile_file_prefix = profile, str(path)
-        model.save(path, external_data=False)
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        remove_folder = weakref.finalize(self, folder.cleanup)
+        model.save(path := Path(folder.name, "model.onnx"), external_data=False)
+        self._engine = Worker.take() if isolated else Engine()
+        if isinstance(self._engine, Worker):
+            weakref.finalize(self, self._engine.give_back)
         try:
-            self._session = runtime.InferenceSession(path, options, providers=chosen)
+            self._call("load", str(path), chosen, threads or 0, optimized, profile)
         except Exception as error:  # its exceptions share no base
-            self._folder.cleanup()
-            raise GraftError(f"ONNX Runtime cannot load {label}: {_reason(error).replace(str(path), 'it')}") from None
-        weakref.finalize(self, self._folder.cleanup)
+            remove_folder()
+            raise RefusalError(f"ONNX Runtime cannot load {label}: {_reason(error).replace(str(path), 'it')}") from None
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        engine = self._engine
+        return engine.call(method, *arguments) if isinstance(engine, Worker) else getattr(engine, method)(*arguments)
+
+    def _running(self, method: str, feed: Mapping[str, Any], *options: Any) -> Any:
+        try:
+            return self._call(method, self.outputs, dict(feed), *options)
+        except Exception as error:
+            if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate memory", str(error)):
+                raise OutOfMemoryError(f"there is not enough memory to run {self._label} on this input") from None
+            raise RefusalError(f"ONNX Runtime cannot run {self._label}: {_reason(error)}") from None
+
+    def run(self, feed: Mapping[str, Any], options: Any = None) -> dict[str, Any]:
+        return dict(zip(self.outputs, self._running("run", feed, options), strict=True))
 
     def run_interruptibly(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """In a thread, as Ctrl-C would otherwise wait for the runtime, and a model may never end."""
+        if isinstance(self._engine, Worker):
+            return self.run(feed)
         options = optional_module("onnxruntime").RunOptions()
         with ThreadPoolExecutor(1) as pool:
             try:
@@ -93,14 +114,10 @@ class Session:
             finally:
                 options.terminate = True
 
-    def run(self, feed: Mapping[str, Any], options: Any = None) -> dict[str, Any]:
-        try:
-            return dict(zip(self.outputs, self._session.run(self.outputs, dict(feed), options), strict=True))
-        except Exception as error:
-            if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate memory", str(error)):
-                raise OutOfMemoryError(f"there is not enough memory to run {self._label} on this input") from None
-            raise GraftError(f"ONNX Runtime cannot run {self._label}: {_reason(error)}") from None
+    def seconds(self, feed: Mapping[str, Any]) -> float:
+        """Those of one run."""
+        return float(self._running("seconds", feed))
 
     def end_profile(self) -> list[dict[str, Any]]:
         """The events that the runtime's profiler has recorded."""
-        return list(json.loads(Path(self._session.end_profiling()).read_text("utf-8", "replace"), strict=False))
+        return list(json.loads(Path(self._call("end_profile")).read_text("utf-8", "replace"), strict=False))

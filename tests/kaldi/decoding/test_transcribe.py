@@ -9,9 +9,9 @@ import pytest
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning, kaldi
 from onnxgraft.audio.conf import read_conf
+from onnxgraft.jobs.running.transcripts import word_errors
 from onnxgraft.kaldi.decoding import search
 from onnxgraft.kaldi.decoding.settings import Settings
-from onnxgraft.running.transcripts import word_errors
 from tests.audio.references import wav_bytes
 from tests.kaldi.decoding.graphs import CASES, SCORES
 from tests.kaldi.vosk import folders
@@ -98,7 +98,8 @@ def test_a_pause_ends_an_utterance_whatever_the_pieces():
 
 def test_recognisers_share_a_graph_and_nothing_else():
     a, b = recognizer("halves"), recognizer("halves")
-    assert vars(vars(a)["_decoder"])["_language"] is vars(vars(b)["_decoder"])["_language"]
+    languages = [vars(vars(vars(one)["_pipeline"])["_decoder"])["_language"] for one in (a, b)]
+    assert languages[0] is languages[1]
     a.accept(SCORES["u0"]), b.accept(SCORES["u1"])
     assert (timed(a.finish()), timed(b.finish())) == (EXPECTED["u0"], EXPECTED["u1"])
 

@@ -16,12 +16,12 @@ import atheris
 import kaldiio
 import numpy as np
 
-with atheris.instrument_imports(include=["onnxgraft.audio", "onnxgraft.kaldi", "onnxgraft.running"]):
+with atheris.instrument_imports(include=["onnxgraft.audio", "onnxgraft.kaldi", "onnxgraft.feeds"]):
     from onnxgraft import GraftError, GraftWarning
     from onnxgraft.audio import conf
     from onnxgraft.audio.kaldi_options import FbankOptions, MfccOptions
+    from onnxgraft.feeds import arrays, sound, tables
     from onnxgraft.kaldi.vosk.extractor import read_extractor
-    from onnxgraft.running import arrays, sound, tables
 
 from tests.audio.references import KALDI, wav_bytes
 from tests.kaldi.vosk.folders import CASES, SOUNDS, VARIANTS

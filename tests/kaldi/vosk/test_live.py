@@ -113,7 +113,7 @@ def test_the_utterances_mean_cannot_stream(folder):
 
 
 def test_run_drives_a_streaming_folder(cli, converted, monkeypatch):
-    monkeypatch.setattr("onnxgraft.running.streaming._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("onnxgraft.jobs.running.streaming._BLOCK_BYTES", 1000)
     onnx.save(converted("plain", streaming=True), "live.onnx")
     stream = kaldi.Stream("live.onnx")
     wanted = np.concatenate([stream.accept(SOUNDS["long"]), stream.finish()])
@@ -144,4 +144,4 @@ def test_run_gives_a_streaming_network_the_same_inputs_and_outputs_as_a_whole_on
     assert cli("run", "live.onnx", "feats.ark", "--ivectors", "iv.ark", "-o", "out.ark").status == 0
     np.testing.assert_allclose(dict(kaldiio.load_ark("out.ark"))["u"], wanted[1], atol=1e-4, strict=True)
     np.savez("in.npz", input=feed["input"])
-    assert "takes the arrays ['input', 'ivector']" in cli("run", "live.onnx", "in.npz", "-o", "out.npz").err
+    assert "lacks the input 'ivector'" in cli("run", "live.onnx", "in.npz", "-o", "out.npz").err

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnxgraft import Model, kaldi
-from onnxgraft.audio.interface import Sound
+from onnxgraft.interface.sound import Sound
 from tests.audio.signals import voice
 from tests.kaldi.vosk.folders import speaker_results, speech_results
 from tests.support.oracle import run

@@ -7,7 +7,7 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, kaldi
-from onnxgraft.running.resampling import KaldiResampler
+from onnxgraft.feeds.resampling import KaldiResampler
 from tests.audio.references import wav_bytes
 from tests.audio.signals import voice
 from tests.kaldi.vosk.folders import CASES, OTHER_RATES, RATE, SOUNDS, SPEAKERS, VARIANTS

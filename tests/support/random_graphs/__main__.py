@@ -4,11 +4,15 @@ import argparse
 import multiprocessing
 
 from tests.support.random_graphs import random_case
+from tests.support.random_graphs.narrowing import NARROWING
+from tests.support.random_graphs.networks import random_network
 from tests.support.random_graphs.properties import PROPERTIES, fold_constants
 from tests.support.random_graphs.rare import RARE
 
 
 def _plan(seed, options):
+    if options.networks:
+        return random_network(seed), [NARROWING[seed % len(NARROWING)]] if options.in_turn else NARROWING
     if options.folding:
         return random_case(seed, 2, RARE, constant=True), [fold_constants]
     others = PROPERTIES[2:]
@@ -23,7 +27,8 @@ def _check(seed, end, options, failures):
                 check(case)
             except Exception as error:
                 failures.value += 1
-                print(f"{seed.value} {check.__name__}: {' '.join(repr(error).split())[:200]}", flush=True)
+                blocks = " ".join(getattr(case, "blocks", ()))
+                print(f"{seed.value} {check.__name__}: {' '.join(repr(error).split())[:200]} {blocks}", flush=True)
         seed.value += 1
 
 
@@ -32,6 +37,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--folding", action="store_true", help="fold the rarer operators on constants")
+    parser.add_argument("--networks", action="store_true", help="quantise networks with wide layers")
     parser.add_argument("--in-turn", action="store_true", help="check `optimize`, and one other property per graph")
     options = parser.parse_args()
     seed, failures = multiprocessing.Value("q", options.first), multiprocessing.Value("q", 0)

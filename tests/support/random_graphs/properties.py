@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 import onnxgraft
+from onnxgraft.lowerings import LOWERINGS
 from onnxgraft.passes.adapting import Changes, adapted
 from tests.support.oracle import graphs, operators
 from tests.support.random_graphs import NEWEST_OPSET, Case, assert_agrees, assert_close
@@ -83,6 +84,20 @@ def another_opset(case):
         )
         if not re.search(expected, str(error)):
             raise
+
+
+def avoided_operators(case):
+    """Some of its operators are spelled out, or that is refused."""
+    present = sorted(LOWERINGS.keys() & set(operators(case.model)))
+    chosen = random.Random(case.seed).sample(present, min(len(present), 2))
+    try:
+        with warnings.catch_warnings(action="ignore", category=onnxgraft.GraftWarning):  # of a rising opset
+            result = onnxgraft.optimize(case.model, avoid=chosen)
+    except onnxgraft.GraftError as error:
+        assert re.search("cannot be (avoided|converted to)", str(error))
+        return
+    assert not set(chosen) & set(operators(result))
+    assert_agrees(result, case)
 
 
 def reopened_batch(case):
@@ -191,4 +206,5 @@ PROPERTIES = (
     cut_and_merge,
     compress_and_expand,
     reopened_batch,
+    avoided_operators,
 )

@@ -1,5 +1,6 @@
 """Compiling a network into a graph under construction."""
 
+import dataclasses
 from typing import NamedTuple
 
 from onnxgraft.audio.sequences import Sequences
@@ -16,6 +17,7 @@ from onnxgraft.kaldi.signals.kinds import WindowSum, label, walk
 from onnxgraft.kaldi.signals.network import Network
 from onnxgraft.kaldi.state import State
 from onnxgraft.model_builder import ModelBuilder
+from onnxgraft.targets import CPU
 
 
 class Built(NamedTuple):
@@ -55,7 +57,8 @@ def build_network(
     else:
         least = MIN_CHUNK_SIZE if options.min_chunk_size is None else options.min_chunk_size
         clock = Utterance(op, whole, features, least if options.xvector else 0)
-    quantized = choose_quantized(whole.signals, 7 if options.reduce_range else 8) if options.int8 else {}
+    target = dataclasses.replace(CPU, saturates=options.reduce_range)
+    quantized = choose_quantized(whole.signals, target) if options.int8 else {}
     emitter = Emitter(clock, ivector, quantized)
     if options.xvector:
         scores = features.with_all_rows(op, op.Squeeze(emitter.row(), axes=[1]), 1)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from onnxgraft.audio import conf
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.interface.inputs import KALDI_KEY
 from onnxgraft.kaldi.decoding.loading import Say, load_language
 from onnxgraft.kaldi.decoding.settings import USUAL, Settings
 from onnxgraft.kaldi.decoding.utterances import Decoder
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
-from onnxgraft.kaldi.networks import METADATA_KEY, opened_nnet
+from onnxgraft.kaldi.networks import opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.vosk import convert_folder
 from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
@@ -79,7 +80,5 @@ def _from_folder(root: Path, request: Request, say: Say) -> tuple[Model, Decoder
 
 def _subsampling(model: Model) -> int:
     with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        return max(int(json.loads(model.metadata[METADATA_KEY])["frame_subsampling_factor"]), 1)
-    raise GraftError(
-        f"the model was not made by `onnxgraft kaldi`: its metadata {METADATA_KEY!r} is missing or damaged"
-    )
+        return max(int(json.loads(model.metadata[KALDI_KEY])["frame_subsampling_factor"]), 1)
+    raise GraftError(f"the model was not made by `onnxgraft kaldi`: its metadata {KALDI_KEY!r} is missing or damaged")

@@ -7,10 +7,10 @@ from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
 from onnxgraft.kaldi.vosk.speaker import speaker_model
 from onnxgraft.kaldi.vosk.speech import speech_model
 from onnxgraft.model import Model
-from onnxgraft.passes.optimizing import optimized
+from onnxgraft.passes.optimizing import finished
 
 
 def convert_folder(path: Path, options: Options) -> Model:
     if (path / SPEAKER_NETWORK).exists():
-        return optimized(speaker_model(path, options).copy)
-    return optimized(speech_model(Layout.find(path), options).copy)
+        return finished(speaker_model(path, options))
+    return finished(speech_model(Layout.find(path), options))

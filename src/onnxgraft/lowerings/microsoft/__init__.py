@@ -5,8 +5,6 @@ from typing import Any
 from onnxgraft.ir import Node, Value
 from onnxgraft.lowerings.lowering import require
 
-DOMAIN = "com.microsoft"
-
 
 def operands(node: Node, count: int, *, required: int) -> list[Any]:
     """The first inputs, with None for those left out. Later releases add more, which would change the meaning."""

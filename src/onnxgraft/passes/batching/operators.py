@@ -7,12 +7,15 @@ import numpy as np
 
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ir import dim as dims
+from onnxgraft.ops import traits
+from onnxgraft.ops.effects import RANDOM
 from onnxgraft.ops.einsum import equation_of
-from onnxgraft.ops.elementwise import BROADCASTING, UNARY
 from onnxgraft.ops.indexing import windows
 from onnxgraft.ops.layout import pad_widths, permutation
+from onnxgraft.ops.network import RECURRENT
 from onnxgraft.ops.reductions import REDUCTIONS, reduced_axes
 from onnxgraft.ops.registry import axes_in, axis_in
+from onnxgraft.ops.traits import Trait
 from onnxgraft.passes.batching.places import MIXES, Batch, Place, set_input
 from onnxgraft.rewrite.inline import take_place
 
@@ -51,15 +54,30 @@ def _replace(batch: Batch, node: Node, result: Value, place: Place | None) -> No
     take_place(node, [result])
 
 
-@_carries(*UNARY, "Identity", "Dropout", "Clip", "CastLike")
-def unary(batch: Batch, node: Node) -> Place | None:
+@_carries(*traits.operators_with(Trait.ELEMENTWISE), "Identity")
+def elementwise(batch: Batch, node: Node) -> Place | None:
+    """Of any other operand, such as the second of a CastLike, no element is read."""
+    read = traits.places(node, Trait.ELEMENTWISE)
+    if len(read) > 1 and node.op != "Clip":
+        return batch.align(node, read, node.output.dims, lambda _: True)
     _only(batch, node, 0, *[1] * (node.op == "CastLike"))
     return batch.places.get(node.inputs[0])
 
 
-@_carries(*BROADCASTING, "PRelu")
-def broadcasting(batch: Batch, node: Node) -> Place:
-    return batch.align(node, range(len(node.inputs)), node.output.dims, lambda _: True)
+@_carries(*RANDOM)
+def drawing(batch: Batch, node: Node) -> Place | None:
+    """Each item gets noise of its own."""
+    if node.inputs and node.inputs[0] in batch.places:
+        return _beside(batch, node, [1] * (node.op == "Multinomial"))
+    if node.output.dims[:1] != (batch.traced,):
+        raise Unknown("the items would share its noise")
+    if node.inputs:
+        set_input(node, 0, batch.spread(node.inputs[0], 0, 1, batch.traced))
+        return Place(0)
+    like = batch.op.ConstantOfShape(batch.scaled(batch.op.constant(np.array(node["shape"])), node.output.rank, 0))
+    options = {name: value for name, value in node.attributes.items() if name != "shape"}
+    _replace(batch, node, batch.op.node(f"{node.op}Like", like, **options).output, Place(0))
+    return None
 
 
 @_carries("QuantizeLinear", "DequantizeLinear")
@@ -78,7 +96,7 @@ def quantizing(batch: Batch, node: Node) -> Place:
     *"STFT Col2Im".split(),
 )
 def images(batch: Batch, node: Node) -> Place:
-    if node["training_mode"] or any(value.is_used for value in node.outputs[1:]):
+    if node["training_mode"] or any(value.is_used or node.op == "BatchNormalization" for value in node.outputs[1:]):
         raise Unknown("its further results count over the whole batch")
     return _beside(batch, node, range(1, node.inputs[0].rank))
 
@@ -91,7 +109,8 @@ def sampling(batch: Batch, node: Node) -> Place:
 @_carries("Softmax", "LogSoftmax", "Hardmax", "LayerNormalization", "RMSNormalization")
 def normalizing(batch: Batch, node: Node) -> Place:
     along_one = node.op.endswith("max") and node.version >= 13
-    return _beside(batch, node, _from(node["axis"], node)[: 1 if along_one else None])
+    axis = -1 if node["axis"] is None else node["axis"]  # ONNX Runtime's early normalisation has no schema
+    return _beside(batch, node, _from(axis, node)[: 1 if along_one else None])
 
 
 @_carries("Split", "TopK", "LpNormalization", "CumSum")
@@ -295,9 +314,9 @@ def einsum(batch: Batch, node: Node) -> Place:
     return Place(result.index(label), outer)
 
 
-@_carries("LSTM", "GRU", "RNN")
+@_carries(*RECURRENT)
 def recurring(batch: Batch, node: Node) -> list[Place]:
-    _only(batch, node, 0, 4, 5, 6)
+    _only(batch, node, 0, *traits.places(node, Trait.PER_ITEM))
     axis = 0 if node["layout"] else 1
     place = batch.align(node, (0, 5, 6), node.inputs[0].dims, lambda other: other == axis, broadcasts=False)
     if lengths := node.input(4):
@@ -307,9 +326,10 @@ def recurring(batch: Batch, node: Node) -> list[Place]:
 
 @_carries("Attention")
 def attending(batch: Batch, node: Node) -> Place:
-    _only(batch, node, 0, 1, 2, 3, 4, 5)
     place = batch.align(node, (0, 1, 2), node.inputs[0].dims, lambda axis: axis == 0, broadcasts=False)
-    for index in (3, 4, 5):
+    for index in traits.places(node, Trait.PER_ITEM)[3:]:
         if x := node.input(index):
-            set_input(node, index, batch.fitted(x, place, (node.output.dims[0], 1, 1, 1), broadcasts=index == 3))
+            is_mask = x is node.input("attn_mask")
+            shape = (node.output.dims[0], *[1] * (3 if is_mask else x.rank - 1))
+            set_input(node, index, batch.fitted(x, place, shape, broadcasts=is_mask))
     return place

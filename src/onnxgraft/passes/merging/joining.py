@@ -1,5 +1,7 @@
 """Putting the parts into one graph, and settling its interface."""
 
+import dataclasses
+import functools
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -11,12 +13,13 @@ from onnxgraft.ir import Graph, Node, Value
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
 from onnxgraft.ops.declarations import inferring, needed
-from onnxgraft.ops.runtime_support.kernels import warn_of_runtime
 from onnxgraft.opsets import CONVERTIBLE_DOMAINS, convert
 from onnxgraft.passes.annotations import attach, detach
 from onnxgraft.passes.cutting import cut
 from onnxgraft.passes.merging import names, wiring
 from onnxgraft.passes.merging.wiring import Connect, Port, Wire, ports
+from onnxgraft.targets import CPU
+from onnxgraft.targets.legality import require_legal
 
 
 def merge_models(
@@ -66,12 +69,13 @@ def _align_opsets(parts: Sequence[Model]) -> None:
     for domain in CONVERTIBLE_DOMAINS:
         for index, part in enumerate(parts if len(versions.get(domain, ())) > 1 else ()):
             raised = part.opsets.get(domain) != (highest := max(versions[domain]))
+            before = part.copy() if raised else part
             try:
                 convert(part, highest, domain)
             except GraftError as error:
                 raise GraftError(f"model {index + 1}: {error}") from None
             if raised and not domain:
-                warn_of_runtime(part.walk(), highest)
+                require_legal(part, dataclasses.replace(CPU, opset=highest), functools.partial(list, [before]))
 
 
 def _side_by_side(parts: Sequence[Model], name: str | None, doc_string: str | None) -> Model:

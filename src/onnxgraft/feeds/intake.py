@@ -1,0 +1,156 @@
+"""The one way into a model: from a sample to its inputs, checked."""
+
+import warnings
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
+from onnxgraft.feeds import tables
+from onnxgraft.feeds.sound import read_sound
+from onnxgraft.interface.inputs import IVECTOR, KALDI_KEY, LENGTHS, lengths_input, may_be_waveform, required_inputs
+from onnxgraft.interface.sound import Sound, require_float_samples, warn_if_unscaled
+from onnxgraft.ir import Array, Value
+from onnxgraft.model import Model
+
+Arrays: TypeAlias = Mapping[str, npt.ArrayLike]
+
+
+class Pieces(NamedTuple):
+    """One item for the first input, without a batch axis. Long sound comes a piece at a time."""
+
+    pieces: Iterable[Array]
+
+
+Sample: TypeAlias = Arrays | Pieces
+
+
+class Intake:
+    """Turns samples into a model's inputs. `driven` are the inputs that whoever runs the model fills."""
+
+    def __init__(
+        self, model: Model, sample_rate: int | None = None, channel: int | None = None, driven: Container[str] = ()
+    ) -> None:
+        self.model, self.sound, self._channel, self._driven = model, Sound.of(model), channel, driven
+        if sample_rate:
+            self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
+        self.lengths = lengths_input(model)
+        self.inputs = [v for v in required_inputs(model) if v is not self.lengths and v.name not in driven]
+        # Some models of features record a sample rate too.
+        self.takes_waveform = self.sound is not None and bool(self.inputs) and may_be_waveform(self.inputs[0])
+        self._has_warned_of_scale = self._has_warned_of_length = False
+
+    def require_inputs(self, *, by_name: bool, has_ivectors: bool) -> None:
+        """Without an .npz file, there is an array for the first input, and perhaps an i-vector."""
+        takes_ivector = any(value.name == IVECTOR for value in self.inputs[1:])
+        if has_ivectors and not takes_ivector:
+            raise GraftError(f"the model has no input {IVECTOR!r}: leave out --ivectors")
+        if by_name:
+            return
+        if len(self.inputs) != 1 + takes_ivector:
+            names = ", ".join(repr(value.name) for value in self.inputs) or "none"
+            raise GraftError(f"the model's inputs are {names}: give them by name, in an .npz file")
+        if takes_ivector and not has_ivectors:
+            raise GraftError("the model needs an i-vector: give --ivectors, or convert the whole Vosk folder")
+
+    # From what a file holds to a sample
+
+    def of_array(self, array: Array) -> Sample:
+        """`array` is for the first input, and may have the batch axis."""
+        first = self.inputs[0]
+        return self._one_item(array) if first.shape is not None and 0 < array.ndim < first.rank else {first.name: array}
+
+    def of_content(self, content: tables.Content) -> Pieces:
+        """Of a sound file, or of one of Kaldi's matrices."""
+        first = self.inputs[0]
+        if isinstance(content, np.ndarray):
+            # In Kaldi's text, a matrix of one row looks like a vector.
+            takes_rows = not self.takes_waveform and len(first.shape or ()) == 3
+            return self._one_item(np.atleast_2d(content) if takes_rows else content)
+        if self.sound is None or not self.takes_waveform:
+            raise GraftError(
+                f"this is no array, and the model's input {first.name!r} is {first.known}. "
+                "If that is sound, give its --sample-rate; if features, add them with `onnxgraft features --prepend-to`"
+            )
+        as_kaldi = KALDI_KEY in self.model.metadata
+        return Pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self._channel))
+
+    def _one_item(self, array: Array) -> Pieces:
+        if self.takes_waveform and array.ndim != 1:
+            raise GraftError(f"this is an array {list(array.shape)}, but the model takes sound")
+        return Pieces([array])
+
+    # From a sample to inputs
+
+    def checked(self, sample: Sample, ivector: Array | None = None) -> dict[str, Any]:
+        """By name, with the batch axis, and in the inputs' element types where that keeps their kind."""
+        if isinstance(sample, Pieces):
+            whole, first = np.concatenate(list(sample.pieces)), self.inputs[0]
+            sample = {first.name: _with_batch(whole, first, any_axes=self.takes_waveform)}
+        arrays, inputs = dict(sample), {v.name: v for v in self.model.graph.inputs if v.name not in self._driven}
+        if ivector is not None:
+            arrays[IVECTOR] = _with_batch(ivector, inputs[IVECTOR])
+        for name in (name for name in arrays if name not in inputs):
+            raise GraftError(f"the feed has {name!r}, which is no input{did_you_mean(name, inputs)}")
+        for value in (value for value in self.inputs if value.name not in arrays):
+            raise GraftError(f"the feed lacks the input {value.name!r}")
+        checked = {name: self._converted(data, inputs[name]) for name, data in arrays.items()}
+        if self.takes_waveform:
+            self._require_length(np.atleast_1d(checked[self.inputs[0].name]).shape[-1])
+        if self.lengths and LENGTHS not in checked:
+            if len(shape := np.shape(checked[self.inputs[0].name])) < 2:
+                raise GraftError(f"the feed lacks the input {LENGTHS!r}")
+            checked[LENGTHS] = self._converted(np.full(shape[0], shape[1]), self.lengths)
+        return checked
+
+    def checked_pieces(self, sample: Pieces) -> Iterator[Array]:
+        """As `checked`, for a model that takes one piece after another."""
+        length = 0
+        for piece in sample.pieces:
+            length += len(piece)
+            yield self._converted(piece[None], self.inputs[0])[0]
+        if self.takes_waveform:
+            self._require_length(length)
+
+    def _converted(self, data: npt.ArrayLike, value: Value) -> Any:
+        if value.dtype is None:
+            return data
+        try:
+            array = np.asarray(data)
+        except ValueError:
+            raise GraftError(f"what the feed has for {value.name!r} is no array") from None
+        if not np.can_cast(array.dtype, value.dtype.numpy, "same_kind"):
+            raise GraftError(f"the input {value.name!r} is {value.dtype}, but the feed has {array.dtype}")
+        require_fit(array, value)
+        if self.takes_waveform and value is self.inputs[0] and value.dtype.is_float:
+            require_float_samples(array)
+            self._has_warned_of_scale = self._has_warned_of_scale or warn_if_unscaled(array)
+        return array.astype(value.dtype.numpy, copy=False)
+
+    def _require_length(self, samples: int) -> None:
+        assert self.sound
+        if samples < self.sound.min_samples:
+            raise GraftError(
+                f"the sound is shorter than one frame: it has {samples} samples "
+                f"at {self.sound.sample_rate:g} Hz, and the model needs {self.sound.min_samples}"
+            )
+        if self.sound.max_samples and samples > self.sound.max_samples and not self._has_warned_of_length:
+            self._has_warned_of_length, seconds = True, self.sound.max_samples / self.sound.sample_rate
+            message = f"the model hears only the first {seconds:.3g} s of a sound: cut longer ones into pieces"
+            warnings.warn(message, GraftWarning, stacklevel=1)
+
+
+def require_fit(array: Array, value: Value) -> None:
+    if value.shape is None:
+        return
+    fixed = ((a, b) for a, b in zip(value.shape, array.shape, strict=False) if isinstance(a, int) and a >= 0)
+    if array.ndim != value.rank or any(a != b for a, b in fixed):
+        rank = ", of another rank" if array.ndim != value.rank else ""
+        raise GraftError(f"the input {value.name!r} is {value.known}, but gets {list(array.shape)}{rank}")
+
+
+def _with_batch(array: Array, value: Value, *, any_axes: bool = False) -> Array:
+    missing = 1 if value.shape is None else value.rank - array.ndim
+    return array[(None,) * missing] if missing == 1 or (any_axes and missing > 0) else array

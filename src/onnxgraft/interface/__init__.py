@@ -1,0 +1,1 @@
+"""What a model's inputs and outputs mean: sound, lengths, state, probabilities."""

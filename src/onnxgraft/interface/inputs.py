@@ -1,0 +1,29 @@
+"""The inputs that a model must be given, and those that have a meaning of their own."""
+
+from onnxgraft.ir import Value
+from onnxgraft.model import Model
+
+LENGTHS, IVECTOR = "lengths", "ivector"
+# The metadata of a network that came from Kaldi, and so hears sound as Kaldi reads it.
+KALDI_KEY = "onnxgraft.kaldi"
+
+
+def required_inputs(model: Model) -> list[Value]:
+    return [value for value in model.graph.inputs if value.default is None]
+
+
+def may_be_waveform(value: Value) -> bool:
+    shape = value.shape or ()
+    return len(shape) < 3 or all(size == 1 for size in shape[1:-1])
+
+
+def lengths_input(model: Model) -> Value | None:
+    """That of a model for padded batches."""
+    named = (value for value in required_inputs(model)[1:] if value.name == LENGTHS and len(value.shape or ()) == 1)
+    return next((value for value in named if value.dtype and value.dtype.is_integer), None)
+
+
+def lengths_output(model: Model) -> Value | None:
+    """The one that gives the number of rows of each item."""
+    found = [v for v in model.graph.outputs[1:] if v.dtype and v.dtype.is_integer and len(v.shape or ()) == 1]
+    return found[0] if len(found) == 1 else None

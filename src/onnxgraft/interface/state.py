@@ -1,0 +1,54 @@
+"""The outputs that a caller feeds back as inputs: the state of a stream, and the caches of a decoder."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnxgraft.interface.inputs import required_inputs
+from onnxgraft.interface.streaming import METADATA_KEY, Description
+from onnxgraft.ir import Value
+from onnxgraft.model import Model
+
+# The words by which exporters tell the two sides of a pair apart.
+_SIDES = re.compile(r"past(_key_values)?|present|prev(ious)?|next|new|updated|old|(in|out)(put)?(?![a-z])|[^a-z0-9]")
+
+
+def _stems(name: str) -> set[str]:
+    """Also without the last sign of `h0` and `hn`, or of `stateN`."""
+    stem = _SIDES.sub("", name.lower())
+    return {stem, re.sub(r"^([hc]|state)[0n]$", r"\1", stem)}
+
+
+def _can_follow(output: Value, state: Value) -> bool:
+    """A cache grows along one axis."""
+    if output.dtype != state.dtype or output.shape is None or state.shape is None:
+        return output.dtype == state.dtype
+    fixed = [(a, b) for a, b in zip(output.shape, state.shape, strict=False) if type(a) is type(b) is int]
+    return output.rank == state.rank and all(a == b for a, b in fixed)
+
+
+def pairs_of_state(model: Model) -> dict[str, str]:
+    """For each such output, its input. Where the metadata does not say, their names and types must."""
+    if METADATA_KEY in model.metadata:
+        return {pair.output: pair.input for pair in Description.of(model).state}
+    inputs, pairs = required_inputs(model)[1:], {}
+    for output in model.graph.outputs[1:]:
+        found = [x for x in inputs if _stems(x.name) & _stems(output.name) and _can_follow(output, x)]
+        if len(found) == 1:
+            pairs[output.name] = found[0].name
+    return pairs
+
+
+def next_inputs(inputs: Mapping[str, Any], outputs: Mapping[str, Any], pairs: Mapping[str, str]) -> dict[str, Any]:
+    """The same again, with the new state. Where caches have grown, masks grow with them and positions move on."""
+    following = dict(inputs) | {state: outputs[output] for output, state in pairs.items()}
+    shapes = (zip(np.shape(following[name]), np.shape(inputs[name]), strict=False) for name in pairs.values())
+    growth = max((new - old for sizes in shapes for new, old in sizes), default=0)
+    for name in inputs.keys() - set(pairs.values()) if growth > 0 else ():
+        if "mask" in name.lower() and np.ndim(inputs[name]) == 2:
+            following[name] = np.concatenate([inputs[name], inputs[name][:, -growth:]], 1)
+        elif "position" in name.lower():
+            following[name] = inputs[name] + growth
+    return following

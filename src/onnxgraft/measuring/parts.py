@@ -1,0 +1,99 @@
+"""Keeping what is large in an output from hiding what is small: its parts, and the offset that is no signal."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from onnxgraft.ir import Array, DType, Value
+from onnxgraft.ops import Builder, traits
+from onnxgraft.ops.traits import Trait
+
+# More are steps in time or the like, and no things of different kinds.
+_MOST_JOINED, _DEEPEST = 8, 24
+# Channels fall into two parts where their energies leave such a gap, with this share of them below it.
+_GAP, _LEAST_BELOW = 100, 1 / 8
+# An offset for each element counts where it leaves less than this share of what one for each channel leaves.
+_LEFT_BY_ELEMENTS = 1 / 4
+_NOTHING_LEFT = 1e-11
+
+
+def labels_of(op: Builder, output: Value) -> Value | None:
+    """Numbers each element of an output by the part that it came from. None unless parts were joined."""
+    return _Labels(op).of(output, _DEEPEST) if op.opset >= 9 else None
+
+
+class _Labels:
+    def __init__(self, op: Builder) -> None:
+        self._op, self._numbers = op, itertools.count(1)
+
+    def of(self, value: Value, reach: int) -> Value | None:
+        node, op = value.producer, self._op
+        if node is None or node.is_opaque or not reach:
+            return None
+        if node.op == "Concat" and len(node.inputs) <= _MOST_JOINED:
+            return op.like(node, *(self.of(x, reach // 2) or self._filled(x) for x in node.inputs)).output
+        varying = [x for x in traits.operands(node, Trait.ELEMENTWISE) if not x.const]
+        if traits.has(node, Trait.PICKED) and (labels := self.of(node.inputs[0], reach - 1)):
+            return op.like(node, labels, *node.inputs[1:]).outputs[node.outputs.index(value)]
+        if len(varying) == 1 and not traits.has(node, Trait.BOUNDED) and (labels := self.of(varying[0], reach - 1)):
+            return op.Expand(labels, op.Shape(value))
+        return None
+
+    def _filled(self, part: Value) -> Value:
+        """Scores from 0 to 1 are of one kind, wherever they come from."""
+        is_score = any(x.op == "Sigmoid" for x in traits.upstream([part], Trait.PICKED))
+        number = np.full(1, 0 if is_score else next(self._numbers), DType.FLOAT.numpy)
+        return self._op.ConstantOfShape(self._op.Shape(part), value=number)
+
+
+def selections(labels: Array | None, shape: tuple[int, ...]) -> Iterator[tuple[int, Array | None]]:
+    """Each part's number, and which elements are its own. None is all."""
+    if labels is None:
+        yield 0, None
+        return
+    yield from ((int(number), np.broadcast_to(labels == number, shape)) for number in np.unique(labels))
+
+
+class Moments:
+    """The count, sum and energy of each element of an output over all runs. Axes of open size are summed too."""
+
+    def __init__(self, open_axes: Iterable[int]) -> None:
+        self._open_axes, self._sums = tuple(open_axes), np.zeros((3, 1))
+        self._is_empty = True
+
+    def add(self, array: Array, own: Array | None) -> None:
+        counted = np.isfinite(array) if own is None else np.isfinite(array) & own
+        numbers = np.where(counted, array, 0).astype(np.float64)
+        sums = np.stack([x.sum(self._open_axes, keepdims=True) for x in (counted, numbers, numbers * numbers)])
+        self._sums, self._is_empty = sums if self._is_empty else self._sums + sums, False
+
+    def _axes(self) -> range:
+        return range(1, self._sums.ndim)
+
+    def _variation(self, apart: Callable[[int], bool]) -> Array:
+        """The energy about the mean, with a mean for each place along some axes. It has those axes."""
+        count, total, energy = self._sums.sum(tuple(axis for axis in self._axes() if not apart(axis)), keepdims=True)
+        return np.asarray((energy - total * total / np.maximum(count, 1)).clip(0) * count / np.maximum(count - 1, 1))
+
+    def share_of_signal(self) -> float:
+        """The share of the energy that depends on the input. Where nothing was seen to vary, all of it counts."""
+        energy = float(self._sums[2].sum())
+
+        def left(apart: Callable[[int], bool]) -> float:
+            share = float(self._variation(apart).sum()) / (energy or 1)
+            return share if share > _NOTHING_LEFT else 1
+
+        by_channel = min([left(lambda _: False), *(left(axis.__eq__) for axis in self._axes())])
+        by_element = left(lambda _: True)
+        return by_element if by_element < by_channel * _LEFT_BY_ELEMENTS else by_channel
+
+    def labels_by_size(self) -> Array | None:
+        """1 for the channels that are far smaller than the others, and 0 for those."""
+        for axis in (axis for axis in self._axes() if self._sums.shape[axis] > 1):
+            energies = self._variation(axis.__eq__)
+            ranked = np.sort(energies[energies > energies.max() * _NOTHING_LEFT**2])
+            gaps = (ranked[1:] / ranked[:-1]) * (np.arange(1, len(ranked)) >= energies.size * _LEAST_BELOW)
+            if gaps.max(initial=0) > _GAP and self._sums[0].sum() >= energies.size * 8:
+                return np.asarray(energies <= ranked[gaps.argmax()])
+        return None

@@ -1,0 +1,198 @@
+"""The model to trust. It is run once, and its outputs wait on disk for any number of others to be judged by."""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxgraft.errors import GraftError, about
+from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
+from onnxgraft.feeds.generated import generated_runs
+from onnxgraft.feeds.shelf import Shelf
+from onnxgraft.interface.inputs import required_inputs
+from onnxgraft.interface.state import next_inputs
+from onnxgraft.ir import Value
+from onnxgraft.ir.names import settle_names
+from onnxgraft.measuring import noise
+from onnxgraft.measuring.differences import is_identical
+from onnxgraft.measuring.gauges import Gauges, Steps
+from onnxgraft.measuring.measures.measure import AnyMeasure
+from onnxgraft.measuring.scores import Scores
+from onnxgraft.model import Model
+from onnxgraft.ops.effects import has_side_effects
+from onnxgraft.rewrite.inline import inline_functions
+from onnxgraft.runtime.session import Session
+
+_REPEATS = 3
+# How many steps follow each feed. A cache that grows hands on all that it has at once; another state may drift.
+_LATER_STEPS, _LATER_STEPS_OF_CACHES = 8, 1
+_FORCED = "given {}"
+
+
+class Terms(NamedTuple):
+    """On what two models are compared, and how closely they must agree."""
+
+    feed: AnyFeed | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    threads: int | None = None
+    providers: Sequence[str] | None = None
+    # With a budget, outputs are judged by their measures, and the models run as users run them: optimised.
+    max_error: float | None = None
+    measure: AnyMeasure | None = None
+
+
+def require_budget(max_error: float) -> None:
+    if not 0 <= max_error < math.inf:
+        raise GraftError(f"the largest error is a share, such as 0.05, not {max_error}")
+
+
+class Run(NamedTuple):
+    feed: Feed
+    steps: Callable[[], Steps]
+    # The outputs that change from run to run in spite of the fixed noise, and whether their sizes do.
+    unrepeatable: dict[str, bool]
+
+
+class Reference:
+    def __init__(
+        self,
+        model: Model,
+        other: Model,
+        labels: tuple[str, str],
+        terms: Terms,
+        *,
+        measured: bool = False,
+        feeds: Sequence[Feed] = (),
+    ) -> None:
+        """Generated inputs also fit `other`. Without `measured` there are no `gauges`. `feeds` are those of `terms`."""
+        self.model, self.labels, self.terms = model, labels, terms
+        self.outputs = [value.name for value in model.graph.outputs]
+        _require_same_inputs(model, other, labels)
+        feeds = feeds or ([] if terms.feed is None else feeds_for(model, terms.feed))
+        watched = _inlined(model)
+        self.gauges = Gauges(watched, terms.measure) if measured else None
+        self.noisy = noise.noisy_outputs(watched) if noise.sources_of_noise(watched) else set()
+        if self.gauges:
+            self.gauges.show_in(watched, labelled=True)
+        self._noise = noise.fix_noise(watched)
+        session, shelf = self.session(watched, labels[0]), Shelf()
+        repeats = _REPEATS if any(map(has_side_effects, watched.walk())) else 0
+        given = ((feed, _run(session, feed, feed.inputs())) for feed in feeds)
+        self.runs = [
+            Run(
+                feed,
+                shelf.put(self._with_later_steps(session, feed, outputs)),
+                _unrepeatable(session, feed, outputs, repeats),
+            )
+            for feed, outputs in (given if feeds else generated_runs(session.run, model, other))
+        ]
+        self.feeds = [run.feed for run in self.runs]
+        if self.gauges:
+            self.gauges.fit([run.steps for run in self.runs])
+
+    def session(self, model: Model, label: str) -> Session:
+        threads, providers, budget = self.terms.threads, self.terms.providers, self.terms.max_error
+        settle_names(model.graph)
+        return Session(model, label, optimized=budget is not None, threads=threads, providers=providers, isolated=True)
+
+    def with_same_noise(self, other: Model) -> Model:
+        """A copy."""
+        copy = _inlined(other)
+        noise.fix_noise(copy, self._noise)
+        return copy
+
+    def watching(self, other: Model) -> "Watch":
+        """Loads a model to be judged, with the same noise, and with the inner values that the gauges read."""
+        copy = self.with_same_noise(other)
+        forced = []
+        if self.gauges:
+            self.gauges.show_in(copy)
+            for value in (value for value in copy.graph.outputs if value.name in self.gauges.forced):
+                copy.graph.inputs += (given := Value(_FORCED.format(value.name), self.gauges.forced[value.name]),)
+                for reader in value.readers:
+                    reader.replace_input(value, given)
+                forced.append(value.name)
+        return Watch(self.session(copy, self.labels[1]), forced, self.gauges)
+
+    def silent_choices(self) -> list[str]:
+        """The outputs that come from a choice, such as a threshold, and hold nothing in any run."""
+        names = self.gauges.chosen_outputs if self.gauges else []
+        for outputs in (run.steps()[0] for run in self.runs if names):
+            arrays = {name: np.asarray(outputs[name]) for name in names}
+            names = [name for name, x in arrays.items() if not (x.any() if x.dtype == bool else x.size)]
+        return names
+
+    def _with_later_steps(self, session: Session, feed: Feed, outputs: dict[str, Any]) -> Steps:
+        """There are none if they fail, or if the state makes no difference to them."""
+        steps, pairs = [outputs], self.gauges.state if self.gauges else {}
+        if pairs:
+            inputs = feed.inputs()
+            grows = any(np.shape(outputs[name]) != np.shape(inputs[state]) for name, state in pairs.items())
+            with contextlib.suppress(GraftError):
+                for _ in range(_LATER_STEPS_OF_CACHES if grows else _LATER_STEPS):
+                    steps.append(session.run(inputs := next_inputs(inputs, steps[-1], pairs)))
+        others = [name for name in self.outputs if name not in pairs]
+        return (
+            steps[:1]
+            if all(is_identical(outputs[name], later[name]) for later in steps[1:] for name in others)
+            else steps
+        )
+
+
+class Watch(NamedTuple):
+    """A model that is being judged."""
+
+    session: Session
+    forced: Sequence[str]
+    gauges: Gauges | None
+
+    def steps(self, feed: Feed, expected: Steps, extra: Mapping[str, Any] | None = None) -> Steps:
+        """As many as are expected, each with this model's own state. `extra` are further inputs."""
+        inputs, steps = feed.inputs() | dict(extra or {}), list[dict[str, Any]]()
+        for wanted in expected:
+            if steps and self.gauges:
+                inputs = next_inputs(inputs, steps[-1], self.gauges.state)
+            steps.append(
+                _run(self.session, feed, inputs | {_FORCED.format(name): wanted[name] for name in self.forced})
+            )
+        return steps
+
+    def scores(self, runs: Sequence[Run], extra: Mapping[str, Any] | None = None) -> Scores:
+        assert self.gauges
+        scores = Scores()
+        for feed, read, _ in runs:
+            scores.add(feed, self.gauges.read(expected := read(), self.steps(feed, expected, extra)))
+        return scores
+
+
+def _inlined(model: Model) -> Model:
+    """A copy. Calls are inlined only if they hide noise."""
+    copy = model.copy()
+    if copy.functions and noise.sources_of_noise(copy):
+        inline_functions(copy)
+    return copy
+
+
+def _run(session: Session, feed: Feed, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    with about(feed.label):
+        return session.run(inputs)
+
+
+def _require_same_inputs(a: Model, b: Model, labels: tuple[str, str]) -> None:
+    for model, other, label in ((a, b, labels[1]), (b, a, labels[0])):
+        names = dict.fromkeys(value.name for value in other.graph.inputs)
+        for value in required_inputs(model):
+            if value.name not in names:
+                raise GraftError(f"{label} has no input {value.name!r}; its inputs are {', '.join(map(repr, names))}")
+
+
+def _unrepeatable(session: Session, feed: Feed, outputs: dict[str, Any], repeats: int) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for again in (session.run(feed.inputs()) for _ in range(repeats)):
+        for name, first in outputs.items():
+            if not is_identical(first, again[name]):
+                found[name] = found.get(name) or (isinstance(first, np.ndarray) and first.shape != again[name].shape)
+    return found

@@ -1,0 +1,13 @@
+"""The forms that a layer can take, one file each. A target names those that it takes."""
+
+from onnxgraft.precision.forms.blocks import Blocks
+from onnxgraft.precision.forms.by_row import ByRow
+from onnxgraft.precision.forms.by_tensor import ByTensor
+from onnxgraft.precision.forms.calibrated import Calibrated
+from onnxgraft.precision.forms.half_weights import HalfWeights
+from onnxgraft.precision.forms.outliers import Outliers
+from onnxgraft.precision.forms.rotated import Rotated
+from onnxgraft.precision.forms.weights import Int4Weights, Int8Weights
+
+_ALL = Blocks(), Int4Weights(), Calibrated(), ByTensor(), Outliers(), ByRow(), Rotated(), Int8Weights(), HalfWeights()
+FORMS = {form.name: form for form in _ALL}

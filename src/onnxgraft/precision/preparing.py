@@ -1,0 +1,136 @@
+"""Optimising a model, and bringing its weights into the shapes in which forms can take them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxgraft.ir import DType, Node, Tensor, Unknown, Value
+from onnxgraft.lowerings.products import einsum
+from onnxgraft.model import Model
+from onnxgraft.ops import Builder
+from onnxgraft.ops.declarations import inferring, needed
+from onnxgraft.ops.einsum import equation_of
+from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.ops.registry import KERNELS
+from onnxgraft.opsets.down import resize_all_axes
+from onnxgraft.passes import edges
+from onnxgraft.passes.optimizing import Options, optimized
+from onnxgraft.precision.keeping import is_kept
+from onnxgraft.precision.layers import LEAST_WEIGHTS
+from onnxgraft.rewrite import RuleBuilder, rule
+from onnxgraft.rewrite.inline import inline_functions
+from onnxgraft.rewrite.rule import Replacement
+from onnxgraft.targets import Target
+
+
+def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, skip: Sequence[str]) -> Model:
+    """With at least this opset, and with its nodes in order."""
+    rules = [cut_weights_apart, store_marked_weights]
+    if for_integers:
+        rules += [project_by_matmul, drop_leading_ones]
+    raised = opset if opset > source.opsets.get("", 0) else None
+    model = optimized(source.copy, Options(opset=raised, rules=rules, skip=skip, keeps=is_kept))
+    if (
+        for_integers
+        and any(node.op == "Conv" for node in model.walk())
+        and (resizes := [node for node in model.graph.walk() if not node.is_opaque and target.upsets_codes(node)])
+    ):
+        _spell_out_axes(model, resizes)
+    return model.copy()
+
+
+def _spell_out_axes(model: Model, resizes: Sequence[Node]) -> None:
+    """Where that cannot be done, no convolution is calibrated."""
+    with inferring(model.graph, model.functions, needed) as inference:
+        inference.run(model.graph)
+        for node in resizes:
+            if node.graph and node["keep_aspect_ratio_policy"] == "stretch":
+                axes = node["axes"]
+                try:
+                    resize_all_axes(Builder(node.graph, inference), node)
+                except Unknown:
+                    node["axes"] = axes
+
+
+def _is_large(value: Value) -> bool:
+    return value.const is not None and value.const.dtype.is_float and value.const.size >= LEAST_WEIGHTS
+
+
+@rule("Einsum")
+def project_by_matmul(op: RuleBuilder, node: Node) -> Replacement:
+    """An Einsum with weights, as Keras and JAX write a projection to heads, is a product with a matrix."""
+    if node.is_opaque or sum(map(_is_large, node.inputs)) != 1 or len(node.inputs) != 2:
+        return None
+    (first, second), result = equation_of(node)
+    if set(first) & set(second) & set(result):
+        return None
+    if _is_large(node.inputs[1]):
+        return einsum.rewrite(op, node)
+    terms, arrow, wanted = node["equation"].partition("->")
+    return op.Einsum(*node.inputs[::-1], equation=",".join(terms.split(",")[::-1]) + arrow + wanted)
+
+
+@rule("MatMul")
+def drop_leading_ones(op: RuleBuilder, node: Node) -> Value | None:
+    """Weights `[1, K, N]` are a matrix."""
+    if node.is_opaque or not _is_large(weights := node.inputs[1]) or set(weights.dims[:-2]) != {1}:
+        return None
+    x = node.inputs[0]
+    result = op.MatMul(x, op.Reshape(weights, fixed_shape(weights)[-2:]))
+    added = weights.rank - max(x.rank, 2)
+    return op.Unsqueeze(result, axes=list(range(added))) if added > 0 else result
+
+
+@rule("Gather", "Slice")
+def cut_weights_apart(op: RuleBuilder, node: Node) -> Replacement:
+    """Weights that are only ever cut from a stack at fixed places are stored each on their own."""
+    if node.is_opaque or not _is_large(stack := node.inputs[0]) or stack.is_output:
+        return None
+    cuts = stack.readers
+    if not all(cut.op == node.op and cut.graph is node.graph and all(x.const for x in cut.inputs) for cut in cuts):
+        return None
+    whole = stack.numpy()
+    parts = {cut.output: KERNELS[cut.op](cut, whole, *(x.numpy() for x in cut.inputs[1:])) for cut in cuts}
+    is_disjoint = sum(part.size for part in parts.values()) <= whole.size
+    return {old: op.constant(part) for old, part in parts.items()} if is_disjoint else None
+
+
+@rule("QuantizeLinear")
+def store_marked_weights(op: RuleBuilder, node: Node) -> Value | None:
+    """Weights that training has marked as quantised are stored as the codes that they become."""
+    if node.is_opaque or not _is_large(weights := node.inputs[0]) or not weights.has_one_reader:
+        return None
+    dtype, scale = node.output.dtype, node.inputs[1].numpy()
+    if (
+        dtype not in (DType.INT8, DType.UINT8)
+        or node["block_size"]
+        or {weights.dtype, node.inputs[1].dtype} != {DType.FLOAT}
+    ):
+        raise Unknown("runtimes may round these otherwise")
+    assert dtype
+    shape = [-1 if axis == (node["axis"] or 0) % weights.rank else 1 for axis in range(weights.rank)]
+    zero = given.numpy().reshape(shape) if (given := node.input(2)) else 0
+    levels, limits = np.rint(weights.numpy() / scale.reshape(shape)) + zero, np.iinfo(dtype.numpy)
+    return op.constant(levels.clip(limits.min, limits.max), dtype) if np.isfinite(levels).all() else None
+
+
+def widen_bfloat16(model: Model) -> None:
+    """A CPU computes next to nothing in bfloat16, so such a model is taken as one in float with that interface."""
+    if not any(tensor.dtype == DType.BFLOAT16 and tensor.size >= LEAST_WEIGHTS for tensor in model.tensors()):
+        return
+    inline_functions(model)
+    edge = [v.name for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == DType.BFLOAT16]
+    for graph in model.graphs():
+        for value in graph.values():
+            if value.const and value.const.dtype == DType.BFLOAT16:
+                value.const = Tensor(value.numpy().astype(np.float32))
+            elif value.dtype == DType.BFLOAT16:
+                value.dtype = DType.FLOAT
+        for node in graph.nodes:
+            for name, given in list(node.attributes.items()):
+                if name in ("to", "dtype", "output_dtype") and given == DType.BFLOAT16:
+                    node[name] = int(DType.FLOAT)
+                elif isinstance(given, Tensor) and given.dtype == DType.BFLOAT16:
+                    node[name] = given.numpy().astype(np.float32)
+    for name in dict.fromkeys(edge):
+        edges.retype(model.graph, name, DType.BFLOAT16)

@@ -1,1 +1,0 @@
-"""A model on sound, arrays or Kaldi's tables: reading the inputs, running it, and writing the results."""

@@ -1,0 +1,6 @@
+"""The places where a model must run: what is legal there, the forms that they take, their costs, and their quirks."""
+
+from onnxgraft.targets.cpu import CPU
+from onnxgraft.targets.target import Target
+
+__all__ = ["CPU", "Target"]

@@ -1,0 +1,55 @@
+"""ONNX Runtime on a CPU: all that we know of it beyond the specification.
+
+It is kept as data, so that results are the same whether or not the runtime is installed.
+"""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from onnxgraft.ir import Node
+from onnxgraft.targets.cpu import kernels
+from onnxgraft.targets.target import Costs, Target
+
+_INT8 = (
+    "int8, calibrated",
+    "int8, dynamic by tensor",
+    "int8, outliers in float",
+    "int8, dynamic by row",
+    "int8, rotated",
+    "int8 weights",
+    "float16 weights",
+)
+
+
+class Cpu(Target):
+    name, opsets = kernels.RUNTIME, kernels.OPSETS
+    forms: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "int8": _INT8,
+        "int4": ("int4 in blocks", "int4 weights", *_INT8),
+        "float16": ("float16", "float16 weights"),
+    }
+    costs = Costs(integer_multiply_add=0.28, pass_over_element=6, extra_nodes=1e5)
+
+    def runs(self, node: Node, opset: int | None = None) -> bool:
+        return kernels.can_run(node, opset)
+
+    def runs_in_half(self, node: Node) -> bool:
+        # A scatter with a reduction loads and then fails. The other's definition has constants in float.
+        is_faulty = node["reduction"] not in (None, "none") or node.op == "MeanVarianceNormalization"
+        return not is_faulty and kernels.can_run_in_half(node)
+
+    def needs_same_floats(self, node: Node, reader: Node) -> bool:
+        """Fusing a Transpose and a Cast into a product crashes the runtime."""
+        return node.op == "Transpose" and reader.op_type in ("MatMul", "FusedMatMul")
+
+    def runs_on_codes(self, node: Node) -> bool:
+        """Its integer AveragePool has no `dilations`, not even of 1."""
+        is_plain = len(node.outputs) == 1 and not (node.op == "AveragePool" and "dilations" in node.attributes)
+        return node.op in ("Add", "Concat", "MaxPool", "AveragePool") and is_plain
+
+    def upsets_codes(self, node: Node) -> bool:
+        """It moves the channels last around integer convolutions, and forgets the `axes` of a Resize."""
+        return node.op == "Resize" and bool(node["axes"])
+
+
+CPU = Cpu()
