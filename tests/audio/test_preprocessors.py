@@ -49,3 +49,22 @@ def test_the_command_takes_the_folder_or_the_file(cli):
 def test_what_we_would_not_honour_is_refused_by_name(kind, more, cause, tmp_path):
     with pytest.raises(GraftError, match=cause):
         audio.preprocessor(config(tmp_path, kind, **more))
+
+
+@pytest.mark.parametrize(("kind", "more"), [("Whisper", {"do_normalize": True}), ("Wav2Vec2", {"num_mel_bins": 40})])
+def test_the_settings_of_another_extractor_have_no_effect(kind, more, tmp_path):
+    assert audio.preprocessor(config(tmp_path, kind, **more)) == audio.preprocessor(config(tmp_path, kind))
+
+
+def test_a_mistyped_setting_is_suggested_once(tmp_path):
+    with pytest.raises(GraftError, match="did you mean 'feature_size'") as refusal:
+        audio.preprocessor(config(tmp_path, "Whisper", feature_sise=80))
+    assert str(refusal.value).count("'feature_size'") == 1
+
+
+def test_whisper_with_an_odd_fft(tmp_path):
+    """The numbers are those of transformers 4.57.1."""
+    model = audio.preprocessor(config(tmp_path, "Whisper", n_fft=401, feature_size=80, chunk_length=1))
+    tone = (0.3 * np.sin(np.arange(16000) * 2.5)).astype(np.float32)
+    features = run(model, {"waveform": tone[None]})[0]
+    np.testing.assert_allclose(features[0, 72:76, 50], [-0.4594, 0.5182, 1.1725, 0.9488], atol=5e-3)

@@ -7,9 +7,11 @@ import pytest
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning, optimize
 from onnxgraft.lowerings import LOWERINGS
-from tests.rules.test_rules import feeds, in_a_subgraph
-from tests.support.oracle import assert_same, feed_for, operators, run, session
-from tests.support.private_operators import CASES, private_model
+from onnxgraft.lowerings.lowering import lowering
+from tests.lowerings.edges import assert_agrees_at_the_edges
+from tests.rules.test_rules import in_a_subgraph
+from tests.support.oracle import assert_equivalent, assert_same, feed_for, operators, run
+from tests.support.private_operators import CASES, private_model, with_codes
 from tests.support.rule_cases import build
 
 X, IMAGE = "(float[N,4] x) => (float y)", "(float[N,4,2,2] x) => (float y)"
@@ -50,23 +52,55 @@ STANDARD = [
     (23, "(float[N,2,3,4] x) => (float y) { y = Attention<is_causal=1>(x, x, x) }"),
     (16, "(float[1,2,3,4] x) => (float y) { y = GridSample(x, w[1,2,3,2]) }"),
     (17, "(float[N,16,1] x) => (float y) { y = STFT(x, 3, w[8]) }"),
+    (17, "(double[N,16,1] x) => (double y) { y = STFT(x, 3, , 8) }"),
+    (13, "(float[N,4,H,W] x) => (float y) { y = DepthToSpace<blocksize=2>(x) }"),
+    (14, "(float[N,T] x) => (float y) { y = Trilu<upper=0>(x, 9223372036854775807) }"),
+    (14, "(float[N,T] x) => (float y) { y = Trilu(x, -9223372036854775807) }"),
+    (13, '(float[N,T,4] x) => (float y) { y = Einsum<equation="btd,dhk->bthk">(x, w[4,2,3]) }'),
+    (17, '(float[2,N] a, float[M,3] b) => (float y) { y = Einsum<equation="ij,jk->ik">(a, b) }'),
+    *(
+        (opset, '(float[N,T,S,2] a, float[M,S,K] b) => (float y) { y = Einsum<equation="btsh,bsk->bthk">(a, b) }')
+        for opset in (13, 17)
+    ),
+    (14, "(float[N,5] x) => (float y) { y = CumSum(x, 1) }"),
+    (11, "(float[N,T] x) => (float y) { y = CumSum<exclusive=1>(x, -1) }"),
+    (14, "(int64[N,9] x) => (int64 y) { y = CumSum<exclusive=1, reverse=1>(x, 1) }"),
+    (11, "(float[N] x) => (int64 y) { n = Size(x)  y = Range(1, n, 2) }"),
+    *((11, f"(int64 a, int64 b) => (int64 y) {{ y = Range(a, b, {step}) }}") for step in (2, -3)),
+    (13, "(float[N] x) => (float y) { n = Size(x)  f = Cast<to=1>(n)  y = Range(f, -100.0, -0.1) }"),
+    (13, "(float[4,N] x, float[2,N] u) => (float y) { i = Reshape([1,2], [2,1])  y = ScatterND(x, i, u) }"),
+    (13, "(float[T,N] x, float[1,N] u) => (float y) { i = Reshape([0], [1,1])  y = ScatterND(x, i, u) }"),
+    (
+        16,
+        """(float[2,3,N] x, float[2,N] u) => (float y) {
+            i = Reshape([1,-1,0,1], [2,2])  y = ScatterND<reduction="add">(x, i, u) }""",
+    ),
+    (11, "(float[N,T] x) => (uint8 y, float y1, uint8 y2) { y, y1, y2 = DynamicQuantizeLinear(x) }"),
+    *(
+        (13, f"({x} x) => ({y} y) {{ z = Cast<to=2>(3)  y = {node} }}")
+        for x, y, node in (
+            ("uint8[N,8]", "int32", "MatMulInteger(x, bytes8_4, z, bytes4)"),
+            ("uint8[N,600]", "int32", "MatMulInteger(x, codes600_2)"),
+            ("uint8[N,2,3,3]", "int32", "ConvInteger<pads=[1,1,1,1]>(x, bytes4_2_3_3, z, z)"),
+            ("uint8[N,8]", "uint8", "QLinearMatMul(x, 0.11, z, bytes8_4, p[4], bytes4, 0.7, z)"),
+        )
+    ),
+    (
+        13,
+        """(uint8[N,2,3,3] x) => (uint8 y) { z = Cast<to=2>(3)  b = Cast<to=6>([5,-90,700,0])
+            y = QLinearConv<pads=[1,1,1,1]>(x, 0.11, z, bytes4_2_3_3, p[4], z, 3.7, z, b) }""",
+    ),
 ]
 
 
 @pytest.mark.parametrize(("opset", "text"), STANDARD)
 def test_a_standard_operator(opset, text):
-    model = build(text, opset)
+    model = with_codes(text, opset)
     avoided = operators(model)[-1]
     result = optimize(model, avoid=[avoided.lower()])
     assert avoided not in operators(result)
     assert (result.opset_import, optimize(result, avoid=avoided)) == (model.opset_import, result)
-    original, lowered = session(model), session(result)
-    for feed in (
-        feed_for(model, 2),
-        feed_for(model, 3),
-        *(list(feeds(model))[-3:] if avoided.startswith("Is") else ()),
-    ):
-        assert_same(lowered(feed), original(feed))
+    assert_agrees_at_the_edges(result, model, feed_for(model, 2), avoided)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -75,11 +109,11 @@ def test_a_private_operator(case):
     result = optimize(model, avoid=["com.microsoft"], write_shapes=True)
     onnx.checker.check_model(result, full_check=True)
     assert [entry.domain for entry in result.opset_import] == [""]
-    assert_same(run(result, feed), run(model, feed))
+    assert_agrees_at_the_edges(result, model, feed, operators(model)[-1])
 
 
 def test_every_lowering_has_a_case():
-    models = [*(private_model(case)[0] for case in CASES), *(build(text, opset) for opset, text in STANDARD)]
+    models = [*(private_model(case)[0] for case in CASES), *(with_codes(text, opset) for opset, text in STANDARD)]
     used = {LOWERINGS.get(node.op) for model in models for node in onnxgraft.Model.from_proto(model).walk()}
     assert used >= set(LOWERINGS.values())
 
@@ -116,6 +150,72 @@ def test_what_cannot_be_lowered_is_named_and_nothing_is_written(cli, tmp_path):
     assert "did you mean 'STFT'" in cli("optimize", "m.onnx", "o.onnx", "--avoid", "SFTT").err
     assert not (tmp_path / "o.onnx").exists()
     assert cli("optimize", "m.onnx", "o.onnx", "--avoid", "STFT", "--input-shape", "w:8").status == 0
+
+
+def test_softplus_keeps_its_digits_far_out():
+    model, feed = build("(float[N] x) => (float y) { y = Softplus(x) }", 17), {"x": np.arange(-80, 80, dtype="f4")}
+    np.testing.assert_allclose(run(optimize(model, avoid=["Softplus"]), feed)[0], run(model, feed)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("operator", "opset", "needed"), [("Softmax", 11, 13), ("Relu", 13, 14), ("Elu", 7, 9)])
+def test_the_opset_rises_to_one_that_defines_the_operator(operator, opset, needed):
+    model = build(f"{IMAGE} {{ y = {operator}(x) }}", opset)
+    with pytest.warns(GraftWarning, match=f"the opset rises to {needed}"):
+        result = optimize(model, avoid=[operator])
+    assert operator not in operators(result)
+    assert_equivalent(result, model)
+    with pytest.raises(GraftError, match=f"give --opset {needed}"):
+        optimize(model, avoid=[operator], opset=opset)
+
+
+def test_a_range_needs_no_cumulative_sum_either():
+    model = build("(float[N,T] x) => (float y) { t = Trilu(x)  y = CumSum(t, 0) }", 14)
+    result = optimize(model, avoid=["Trilu", "Range", "CumSum"])
+    assert not {"Trilu", "Range", "CumSum"}.intersection(operators(result))
+    assert_equivalent(result, model, sizes=(0, 1, 70))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("(float[4] x, int64[1,1] i) => (float y) { y = ScatterND(x, i, w[1]) }", "its indices are not constant"),
+        ("(float[4] x) => (float y) { i = Reshape([1,-3], [2,1])  y = ScatterND(x, i, w[2]) }", "one place twice"),
+        ("(float[4] x, int64 axis) => (float y) { y = CumSum(x, axis) }", "its axis is not constant"),
+        ("(uint8[1,99,3] x) => (int32 y) { y = ConvInteger(x, bytes2_99_3) }", "would round its sums"),
+    ],
+)
+def test_a_form_that_is_not_covered_is_refused(text, reason):
+    model = with_codes(text, 17)
+    with pytest.raises(GraftError, match=reason):
+        optimize(model, avoid=operators(model)[-1:])
+
+
+def test_what_quantize_writes_stays_small():
+    small = onnxgraft.quantize(build("(float[N,256] x) => (float y) { y = MatMul(x, w[256,256]) }", 18))
+    result = optimize(small, avoid=["MatMulInteger"])
+    assert "MatMulInteger" in set(operators(small)) - set(operators(result))
+    assert result.ByteSize() < 1.05 * small.ByteSize()
+    assert_equivalent(result, small)
+
+
+@pytest.mark.filterwarnings("ignore:the opset rises")
+def test_a_failed_check_names_the_step_to_blame(monkeypatch):
+    @lowering("Softplus")
+    def softplus(op, node):
+        return op.Relu(node.inputs[0])
+
+    @onnxgraft.rule("Sin")
+    def wrong(op, node):
+        return op.Cos(node.inputs[0])
+
+    model = build(f"{X} {{ s = Sin(x)  m = Softmax(s)  [rate] y = Softplus(m) }}", 11)
+    with pytest.raises(GraftError, match="'wrong' at Sin node 's'; leave it out with --skip wrong"):
+        optimize(model, avoid=["Softmax", "Softplus"], rules=[wrong], check=True)
+    monkeypatch.setitem(LOWERINGS, "Softplus", softplus)
+    with pytest.raises(GraftError, match="'lower-softplus' at Softplus node 'rate', which --avoid asks for"):
+        optimize(model, avoid=["Softmax", "Softplus"], check=True)
+    with pytest.raises(GraftError, match="'lower-softplus' at Softplus node"):  # which only a definition brings in
+        optimize(build(f"{X} {{ y = Mish(x) }}", 18), avoid=["Mish", "Softplus"], check=True)
 
 
 def test_strip_and_write_shapes(cli):

@@ -90,6 +90,16 @@ def test_a_conversion_warns_of_a_missing_or_faulty_kernel(text, opset, lacking):
         onnxgraft.optimize(parse(text, 22, 10), opset=opset)
 
 
+def test_a_conversion_warns_where_the_runtime_no_longer_takes_a_definition():
+    with pytest.warns(GraftWarning, match="lacks Swish for float in opset 25; the highest opset .* is 24"):
+        onnxgraft.optimize(parse("(float[N] x) => (float[N] y) { y = Swish(x) }", 24, 12), opset=25)
+
+
+def test_an_output_declared_with_minus_one_gets_its_number():
+    model = parse("(float[1,8] x) => (float[1,-1,4] y) <int64[3] sizes = {1,-1,4}> { y = Reshape(x, sizes) }")
+    onnx.checker.check_model(onnxgraft.optimize(model), full_check=True)
+
+
 def test_an_old_opset_gets_an_old_ir_version():
     assert onnxgraft.optimize(parse("(float[N] x) => (float[N] y) { y = Neg(x) }", 21, 10), opset=11).ir_version == 6
 

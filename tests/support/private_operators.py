@@ -10,8 +10,18 @@ from tests.support.rule_cases import build
 
 X, IDS = "float[N,3,8] x", "int32[N,3] ids"
 PAST = "float[N,1,2,16] k, float[N,1,2,16] v, int32[N] last"
+# Inputs for which noise would not do, in a batch of two.
+GIVEN = {
+    "ids": [[1, 1, 0], [1, 0, 0]],
+    "last": [2, 1],
+    "ends": [3, 1],
+    "starts": [3, 2, 1, 0],
+    "offsets": [3, 2, 0, 3, 6, 0, 3, 6],
+    "dummy": [[0], [1]],
+}
 BLOCKS = "bytes32_2_8, p[64]"
-# Besides the literals of the rules' cases, `bytes2_3` is a uint8 constant of that shape.
+# Besides the literals of the rules' cases, `bytes2_3` is a uint8 constant of that shape, and `codes2_3` an int8
+# one that is too small for any processor to saturate.
 CASES = [
     *(f"({X}) => (float y) {{ y = {node} }}" for node in (
         "Gelu(x)",
@@ -41,15 +51,40 @@ CASES = [
     f"({IDS}) => (float y) {{ y = GatherBlockQuantized<bits=4, block_size=16>(bytes4_16, ids, p[4,2]) }}",
     """(float[N,8] x) => (float y) { z = Cast<to=2>(3)
         q = com.microsoft.QuantizeLinear(x, 0.1, z)  y = com.microsoft.DequantizeLinear(q, 0.1, z) }""",
+    "(float[N,8] x) => (float y) { y = DynamicQuantizeMatMul(x, codes8_4, 0.1) }",
+    "(uint8[N,8] x) => (float y) { z = Cast<to=2>(3)  y = MatMulIntegerToFloat(x, bytes8_4, 0.1, p[4], z, z, w[4]) }",
+    *(f"({X}, {mask}) => (float y) {{ y = {node} }}" for mask, node in (
+        ("int32[N] ends", "MultiHeadAttention<num_heads=2>(x, x, x, , ends)"),
+        ("int32[M] offsets", "MultiHeadAttention<num_heads=2>(x, x, x, , offsets)"),
+        ("int32[M] starts", "Attention<num_heads=2>(x, w[8,24], w[24], starts)"),
+        ("int32[N,1] dummy", "Attention<num_heads=2, mask_filter_value=-1e30>(x, w[8,24], w[24], dummy)"),
+    )),
+    # A cache that is borrowed, and one of fixed size beside a bias that hides the left padding.
+    f"""(float[N,2,32] q, float[N,0,16] x, {PAST}) => (float y, float y1, float y2) {{ t = Cast<to=6>(2)
+        one = Cast<to=6>(1)  l = Min(last, one)
+        y, y1, y2 = GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>(
+            q, x, x, k, v, l, t, w[4,8], w[4,8]) }}""",
+    *(f"""(float[N,3,32] q, float[N,3,16] x, float[N,1,5,16] k, int32[N] last) => (float y, float y1, float y2) {{
+        t = Cast<to=6>(3)  row = Reshape([{hidden},0.5,0], [1,1,1,3])  b = Expand(row, [1,2,3,3])
+        y, y1, y2 = GroupQueryAttention<num_heads=2, kv_num_heads=1{more}>(q, x, x, k, k, last, t, , , , b) }}"""
+      for hidden, more in (("-3.4028235e38", ""), ("-3.4028235e38", ", softcap=5.0"), ("-1e30", ""))),
     '(float[N,8] x) => (float y) { y = FusedGemm<activation="Relu", transB=1>(x, w[4,8], w[4]) }',
 ]  # fmt: skip
 # These have no lowering.
 ON_INTEGERS = [
-    "(float[N,8] x) => (float y) { y = DynamicQuantizeMatMul(x, bytes8_4, 0.1) }",
     "(uint8[N,8] x) => (uint8 y) { z = Cast<to=2>(3)  y = QLinearAdd(x, 0.1, z, bytes2_1_8, 0.1, z, 0.2, z) }",
     """(uint8[N,2,3,4] x) => (uint8 y) { z = Cast<to=2>(3)
         y = QLinearGlobalAveragePool<channels_last=1>(x, 0.1, z, 0.1, z) }""",
 ]
+
+
+def with_codes(text, opset):
+    model = build(text, opset)
+    for name in sorted(set(re.findall(r"(?:bytes|codes)[\d_]+", text))):
+        data = np.abs(noise(name, list(map(int, name[5:].split("_"))), np.float32) * 1000).astype(int).astype(np.uint8)
+        data = data if name.startswith("bytes") else data.view(np.int8) // 2
+        model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
+    return model
 
 
 def private_model(text, opset=21):
@@ -59,10 +94,6 @@ def private_model(text, opset=21):
         is_standard = (onnx.defs.has(match[1], 21) and match[1] != "Gelu") or match[1].startswith("Simplified")
         return match[0] if is_standard else f"= com.microsoft.{match[1]}"
 
-    model = build(re.sub(r"= (\w+)(?=[<(])", with_domain, text), opset)
+    model = with_codes(re.sub(r"= (\w+)(?=[<(])", with_domain, text), opset)
     model.opset_import.add(domain="com.microsoft", version=1)
-    for name in set(re.findall(r"bytes[\d_]+", text)):
-        data = np.abs(noise(name, list(map(int, name[5:].split("_"))), np.float32) * 1000).astype(int).astype(np.uint8)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
-    given = {"ids": np.int32([[1, 1, 0], [1, 0, 0]]), "last": np.int32([2, 1])}
-    return model, {name: given.get(name, array) for name, array in feed_for(model, 2).items()}
+    return model, {name: np.int32(GIVEN[name]) if name in GIVEN else x for name, x in feed_for(model, 2).items()}

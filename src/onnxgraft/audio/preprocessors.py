@@ -34,8 +34,8 @@ _TYPE = "feature_extractor_type"
 _EPSILON = 1e-7
 # Settings that transformers derives from the others, or does not use for the features.
 _WITHOUT_EFFECT = (
-    "feature_size language_code mel_filters n_samples nb_max_frames padding_value processor_class "
-    "return_attention_mask src_lang tgt_lang transformers_version"
+    "language_code mel_filters n_samples nb_max_frames processor_class return_attention_mask src_lang tgt_lang "
+    "transformers_version"
 ).split()
 # Unless an extractor takes them, these must be so. Without torchaudio, transformers frames all sound as if at 16 kHz.
 _FIXED = {"dither": 0, "padding_side": "right", "sampling_rate": 16000}
@@ -66,10 +66,16 @@ def preprocessor(path: str | os.PathLike[str], *, lengths: bool = False) -> Mode
         for name, fixed in _FIXED.items():
             if name not in build.__annotations__ and (given := settings.pop(name, fixed)) != fixed:
                 raise GraftError(f"the setting {name} is {given!r:.60}, and we build this only with {fixed!r}")
-        arguments = conf.arguments_for(build, conf.keywords(settings), _WITHOUT_EFFECT) | {"lengths": lengths}
+        ignored = _idle_settings().difference(build.__annotations__)
+        arguments = conf.arguments_for(build, conf.keywords(settings), sorted(ignored)) | {"lengths": lengths}
         for name in arguments.keys() & _LARGEST:
             require_count(name, arguments[name], _LARGEST[name])
         return build(**arguments)
+
+
+def _idle_settings() -> set[str]:
+    """An extractor saves all that it is given, and so also the settings of the others, which it never reads."""
+    return {*_WITHOUT_EFFECT, *(name for build in _EXTRACTORS.values() for name in build.__annotations__)} - {"return"}
 
 
 def config_file(path: Path) -> Path:

@@ -45,7 +45,8 @@ def whisper(n_mels: int = 80, *, lengths: bool = False) -> ModelProto:
 def whisper_front_end(
     n_mels: int, sample_rate: int, framing: Framing, samples: int, lengths: bool, padding: float = 0.0
 ) -> ModelProto:
-    filters = mel_filterbank(framing.length, n_mels, sample_rate, fmax=8000)
+    # transformers spreads the bins evenly up to half the rate, as if the rate and the FFT's length were even.
+    filters = mel_filterbank(max(framing.length // 2 * 2, 1), n_mels, max(sample_rate // 2 * 2, 1), fmax=8000)
     margin, frames = framing.length // 2, (samples - framing.length % 2) // framing.hop
     op = ModelBuilder("whisper")
     sound = waveform_input(op, lengths)

@@ -1,13 +1,15 @@
 """Checking an optimised model against its original, and finding the rewrite that is to blame if they differ."""
 
 import bisect
+import warnings
 from collections.abc import Callable
 
-from onnxgraft.errors import GraftError
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.measuring.comparison import Judge
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.reference import Terms as Terms
 from onnxgraft.model import Model
+from onnxgraft.passes import avoiding
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.rewrite.record import Record, Step
 from onnxgraft.rules import REGROUPING
@@ -17,7 +19,8 @@ def require_same(fresh: Callable[[], Model], result: Model, options: Options, te
     """`result` is what `optimized(fresh, options)` gave."""
     judge = Judge(Reference(fresh(), result, ("the original", "the result"), terms))
     if fault := _fault(judge, result):
-        raise GraftError(f"the check failed: {fault}. {_Search(fresh, options, judge).blame()}")
+        with warnings.catch_warnings(action="ignore", category=GraftWarning):  # the first run has given them
+            raise GraftError(f"the check failed: {fault}. {_Search(fresh, options, judge).blame()}")
 
 
 def _fault(judge: Judge, result: Model) -> str:
@@ -38,6 +41,11 @@ class _Search:
         if count == 0:
             return "No rule is to blame: it fails before any is applied, after inlining functions or changing the opset"
         name, place = steps[count - 1]
+        if name in avoiding.STEPS:
+            return (
+                f"The first step that makes it fail is {name!r} at {place}, which --avoid asks for. Leave that "
+                "operator out of --avoid or, if the difference is rounding, allow more with --atol and --rtol"
+            )
         if name in REGROUPING and (skipped := self._regrouping_rules(steps)):
             return (
                 f"Only rules that regroup floats are to blame, the first being {name!r} at {place}: the model "

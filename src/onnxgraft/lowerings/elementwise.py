@@ -11,9 +11,12 @@ from onnxgraft.rewrite import RuleBuilder
 
 @lowering("Softplus")
 def softplus(op: RuleBuilder, node: Node) -> Value:
-    """ONNX's log(1 + exp(x)) overflows from x = 89."""
-    x = node.inputs[0]
-    return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
+    """ONNX's log(1 + exp(x)) overflows from x = 89, and is 0 below x = -17."""
+    x = widened(op, node.inputs[0])
+    small = op.Exp(op.Neg(op.Abs(x)))
+    rounded = op.Add(small, 1)
+    lost = op.Sub(small, op.Sub(rounded, 1))
+    return cast_like(op, op.Add(op.Relu(x), op.Add(op.Log(rounded), op.Div(lost, rounded))), node.output)
 
 
 def gelu_of(op: RuleBuilder, x: Value, *, approximate: bool) -> Value:
@@ -23,7 +26,7 @@ def gelu_of(op: RuleBuilder, x: Value, *, approximate: bool) -> Value:
     else:
         require_opset(op, 9)
         gate = op.Erf(op.Div(x, math.sqrt(2)))
-    return op.Mul(op.Mul(x, op.Add(gate, 1)), 0.5)
+    return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1))  # halved first, or it would overflow
 
 
 @lowering("Gelu")
@@ -43,7 +46,8 @@ def clip(op: RuleBuilder, node: Node) -> Value:
     """A limit that is left out is the largest finite number, which clips infinity."""
     x = node.inputs[0]
     for name, limit, extreme in zip(("min", "max"), _limits(x), (op.Max, op.Min), strict=True):
-        x = extreme(x, node.input(name) or node.attributes.get(name, float(limit) if dtype_of(x).is_float else x))
+        if node.input(name) or dtype_of(x).is_float:
+            x = extreme(x, node.input(name) or node.attributes.get(name, float(limit)))
     return x
 
 

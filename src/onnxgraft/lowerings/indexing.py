@@ -3,12 +3,16 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ir import dim as dims
-from onnxgraft.lowerings.lowering import cast_like, counting, cut, in_shape, lowering, require_opset, widened
+from onnxgraft.lowerings.lowering import cast_like, counting, cut, in_shape, lowering, require, require_opset, widened
 from onnxgraft.ops.layout import fixed, split_sizes
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder
+
+_REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 @lowering("Split")
@@ -47,8 +51,7 @@ def space_to_depth(op: RuleBuilder, node: Node) -> Value:
 def trilu(op: RuleBuilder, node: Node) -> Value:
     x, k = node.inputs[0], node.input("k")
     rows, columns = op.Unsqueeze(counting(op, x, -2), axes=[1]), counting(op, x, -1)
-    diagonal = op.Add(rows, k or 0)
-    outside = op.Less(columns, diagonal) if node["upper"] else op.Greater(columns, diagonal)
+    outside = (op.Less if node["upper"] else op.Greater)(op.Sub(columns, rows), k or 0)  # k + rows could overflow
     return (
         op.And(op.Not(outside), x) if x.dtype == DType.BOOL else cast_like(op, op.Where(outside, 0, widened(op, x)), x)
     )
@@ -84,3 +87,34 @@ def gather_nd(op: RuleBuilder, node: Node) -> Value:
             rows, op.Unsqueeze(starts, axes=list(range(1, rows.rank - axis))) if rows.rank > axis + 1 else starts
         )
     return op.Gather(in_shape(op, data, (dims.product(data.dims[: first + depth]), *data.dims[first + depth :])), rows)
+
+
+@lowering("ScatterND")
+def scatter_nd(op: RuleBuilder, node: Node) -> Value:
+    """The indexed axes are merged into one, whose rows come from the data or from the updates."""
+    data, indices, updates = node.inputs
+    require(indices.const, "its indices are not constant")
+    places, reduction = indices.numpy(), node["reduction"] or "none"
+    if not places.size:
+        require(places.shape[-1], "its indices name no axis")
+        return data
+    depth = places.shape[-1]
+    sizes, rest = data.dims[:depth], data.dims[depth:]
+    if depth == 1 and places.min() >= 0:
+        rows = places.ravel()
+    else:
+        bounds = np.array(fixed(sizes))
+        require(((-bounds <= places) & (places < bounds)).all(), "an index is out of range")
+        rows = np.ravel_multi_index(tuple((places % bounds).reshape(-1, depth).T), tuple(bounds))
+    require(dims.high(count := dims.product(sizes)) > rows.max(), "an index is out of range")
+    require(len(np.unique(rows)) == len(rows), "it writes to one place twice")
+    old, new = in_shape(op, data, (count, *rest)), in_shape(op, updates, (len(rows), *rest))
+    if reduction != "none":
+        require(reduction in _REDUCTIONS, f"we do not support its reduction {reduction!r}")
+        new = op.node(_REDUCTIONS[reduction], op.Gather(old, rows), new).output
+    if (np.diff(rows) == 1).all():
+        before, after = cut(op, old, 0, 0, int(rows[0])), cut(op, old, 0, int(rows[-1]) + 1, dims.LARGEST_SIZE)
+        return in_shape(op, op.Concat(before, new, after, axis=0), data.dims)
+    sources = np.arange(*fixed((count,)))
+    sources[rows] = len(sources) + np.arange(len(rows))
+    return in_shape(op, op.Gather(op.Concat(old, new, axis=0), sources), data.dims)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from onnxgraft.ir import DType, Node, Shape, Unknown, Value
+from onnxgraft.ir import dim as dims
 from onnxgraft.ops.layout import is_nonempty
 from onnxgraft.rewrite import Kind, Rule, RuleBuilder
 from onnxgraft.rewrite.rule import OLDEST_OPSET
@@ -72,11 +73,27 @@ def widened(op: RuleBuilder, x: Value) -> Value:
 def in_shape(op: RuleBuilder, x: Value, shape: Shape) -> Value:
     if x.shape == shape:
         return x
-    return op.Reshape(x, op.sizes(shape), allowzero=None if is_nonempty(shape) or op.opset < 14 else 1)
+    if is_nonempty(shape):
+        return op.Reshape(x, op.sizes(shape))
+    if op.opset >= 14:
+        return op.Reshape(x, op.sizes(shape), allowzero=1)
+    # Until then, a size of 0 stands for the input's size on that axis.
+    doubtful = [axis for axis, size in enumerate(shape) if dims.low(size) <= 0]
+    if all(axis < x.rank and dims.divide_exactly(x.dims[axis], shape[axis]) is not None for axis in doubtful):
+        return op.Reshape(x, op.sizes(shape))
+    if len(doubtful) == 1:
+        return op.Reshape(x, op.sizes(tuple(-1 if axis in doubtful else size for axis, size in enumerate(shape))))
+    require_opset(op, 9)
+    sizes = op.sizes(shape)
+    return op.Reshape(op.Expand(op.Reshape(x, [-1]), op.Concat(op.Sign(sizes), [1], axis=0)), sizes)
 
 
 def cut(op: RuleBuilder, x: Value, axis: int, start: int, end: int) -> Value:
     return op.Slice(x, starts=[start], ends=[end], axes=[axis])
+
+
+def zeros_like(op: RuleBuilder, x: Value) -> Value:
+    return op.Expand(op.constant(0, dtype_of(x)), op.Shape(x))
 
 
 def size_of(op: RuleBuilder, x: Value, axis: int) -> Value:

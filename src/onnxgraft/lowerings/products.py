@@ -71,17 +71,27 @@ def _summed(op: RuleBuilder, operand: _Operand, kept: Collection[Label]) -> _Ope
     return _Operand(value, [label for label in operand.labels if label in kept])
 
 
+def _stretched(op: RuleBuilder, x: _Operand, other: _Operand, labels: Sequence[Label]) -> _Operand:
+    """An axis that is summed over may turn out to have one place. Einsum broadcasts that, and MatMul does not."""
+    sizes = zip(labels, x.sizes(labels), other.sizes(labels), strict=True)
+    wanted = {label: size for label, own, size in sizes if size not in (own, 1) and dims.low(own) <= 1}
+    shape = tuple(wanted.get(label, 1) for label in x.labels)
+    return _Operand(op.Expand(x.value, op.sizes(shape)), x.labels) if wanted else x
+
+
 def _contracted(op: RuleBuilder, a: _Operand, b: _Operand, kept: Collection[Label]) -> _Operand:
     stack = [label for label in a.labels if label in b.labels and label in kept]
     inner = [label for label in a.labels if label in b.labels and label not in kept]
     rows, columns = ([label for label in x.labels if label not in y.labels] for x, y in ((a, b), (b, a)))
-    pairs = zip(a.sizes(inner), b.sizes(inner), strict=True)
-    require(not any(1 in pair and pair != (1, 1) for pair in pairs), "it sums over an axis that is broadcast")
+    a, b = _stretched(op, a, b, inner), _stretched(op, b, a, inner)
+    # A matrix multiplies any number of leading axes, so these need not be merged.
+    leading = stack or rows[:-1]
+    merged = [label for label in rows if label not in leading]
 
-    def matrices(x: _Operand, first: list[Label], second: list[Label]) -> Value:
-        shape = (*x.sizes(stack), dims.product(x.sizes(first)), dims.product(x.sizes(second)))
-        return in_shape(op, x.ordered(op, stack + first + second), shape)
+    def matrices(x: _Operand, outer: list[Label], first: list[Label], second: list[Label]) -> Value:
+        shape = (*x.sizes(outer), dims.product(x.sizes(first)), dims.product(x.sizes(second)))
+        return in_shape(op, x.ordered(op, outer + first + second), shape)
 
-    product = op.MatMul(matrices(a, rows, inner), matrices(b, inner, columns))
-    shape = (*product.dims[:-2], *a.sizes(rows), *b.sizes(columns))
+    product = op.MatMul(matrices(a, leading, merged, inner), matrices(b, stack, inner, columns))
+    shape = (*product.dims[:-2], *a.sizes(merged), *b.sizes(columns))
     return _Operand(in_shape(op, product, shape), stack + rows + columns)

@@ -82,6 +82,13 @@ def stft(op: RuleBuilder, node: Node) -> Value:
     bins = length // 2 + 1 if node["onesided"] else length
     angles = -2 * np.pi / length * (np.outer(np.arange(bins), np.arange(length)) % length)
     basis = op.constant(np.stack([np.cos(angles), np.sin(angles)], 1).reshape(-1, 1, length), signal.dtype)
-    samples = op.Unsqueeze(signal, axes=[1]) if signal.rank == 2 else op.Transpose(signal, perm=(0, 2, 1))
-    frames = op.Conv(samples, op.Mul(basis, window) if window else basis, kernel_shape=[length], strides=[step])
-    return op.Reshape(op.Transpose(frames, perm=(0, 2, 1)), [0, 0, bins, 2])
+    basis = op.Mul(basis, window) if window else basis
+    if signal.dtype == DType.DOUBLE:  # for which runtimes have no Conv
+        starts = op.Range(0, op.Sub(size_of(op, signal, 1), length - 1), step)
+        places = op.Add(op.Unsqueeze(starts, axes=[1]), np.arange(length))
+        frames = op.Reshape(op.Gather(signal, places, axis=1), [0, 0, length])
+        spectra = op.MatMul(frames, op.Transpose(op.Squeeze(basis, axes=[1]), perm=(1, 0)))
+    else:
+        samples = op.Unsqueeze(signal, axes=[1]) if signal.rank == 2 else op.Transpose(signal, perm=(0, 2, 1))
+        spectra = op.Transpose(op.Conv(samples, basis, kernel_shape=[length], strides=[step]), perm=(0, 2, 1))
+    return op.Reshape(spectra, [0, 0, bins, 2])

@@ -7,6 +7,7 @@ from onnx import defs
 
 from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir import Impossible, Node, Unknown
+from onnxgraft.ir.signature import find_signature
 from onnxgraft.lowerings import LOWERINGS
 from onnxgraft.lowerings.lowering import Declined, NeedsOpset, require
 from onnxgraft.model import Model
@@ -14,16 +15,26 @@ from onnxgraft.ops.private import PRIVATE
 from onnxgraft.opsets.conversion import spell_out
 from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite import Rule, RuleBuilder
+from onnxgraft.rewrite.record import Record
 from onnxgraft.rewrite.rule import Replacement
 from onnxgraft.targets import Target
 from onnxgraft.targets.legality import is_allowed, with_types
 from onnxgraft.targets.target import MICROSOFT
 
 _MOST_NAMED = 10
+# Definitions that take more than the oldest opsets have: Where, or a Max that broadcasts.
+_OLDEST_FOR = {"Elu": 9, "Selu": 9, "HardSigmoid": 8}
+# The names of the steps that `avoid` takes, beside those of the lowerings.
+_BY_DEFINITION, _RAISE_OPSET = "lower-by-definition", "raise-opset"
+STEPS = frozenset({_BY_DEFINITION, _RAISE_OPSET, *(rule.name for rule in LOWERINGS.values())})
 
 
-def _is_defined(node: Node) -> bool:
-    return not node.is_opaque and node.signature is not None and node.signature.has_definition
+def _defining_opset(node: Node) -> int | None:
+    """The first opset, from the node's own on, in which ONNX defines its operator by a function."""
+    if node.is_opaque or node.domain or node.signature is None:
+        return None
+    opsets = range(max(node.signature.since, _OLDEST_FOR.get(node.op, 0)), defs.onnx_opset_version() + 1)
+    return next((n for n in opsets if (found := find_signature("", node.op, n)) and found.has_definition), None)
 
 
 class Avoidance:
@@ -70,16 +81,29 @@ class Avoidance:
     def left(self, model: Model) -> list[Node]:
         return list(filter(self.target.avoids, model.walk()))
 
-    def spell_out_the_rest(self, model: Model) -> bool:
+    def spell_out_the_rest(self, model: Model, record: Record) -> bool:
         """By ONNX's own definitions, where we have no lowering. Returns whether it has changed anything."""
-        chosen = [node for node in self.left(model) if node.op not in LOWERINGS and _is_defined(node)]
+        chosen = []
+        for node in self.left(model):
+            if node.op in LOWERINGS or record.is_full or not (opset := _defining_opset(node)):
+                continue
+            if opset > model.opsets[""]:
+                self._reasons[node] = NeedsOpset(opset)
+            else:
+                record.note(_BY_DEFINITION, node, {})
+                chosen.append(node)
         failures = spell_out(model, chosen)
         self._reasons |= {node: Declined(str(error)) for node, error in failures.items()}
         return len(failures) < len(chosen)
 
-    def needed_opset(self, model: Model) -> int:
-        reasons = map(self._reasons.get, self.left(model))
-        return max((reason.opset for reason in reasons if isinstance(reason, NeedsOpset)), default=0)
+    def choose_opset(self, model: Model, record: Record) -> int | None:
+        """The newer opset that the nodes which are left need, if any."""
+        needs = {n: why.opset for n in self.left(model) if isinstance(why := self._reasons.get(n), NeedsOpset)}
+        if not needs or record.is_full:
+            return None
+        neediest = max(needs, key=needs.__getitem__)
+        record.note(_RAISE_OPSET, neediest, {})
+        return needs[neediest]
 
     def finish(self, model: Model) -> None:
         """Refuses a model that still has such nodes."""

@@ -81,14 +81,17 @@ def optimized(fresh: Callable[[], Model], options: Options = _DEFAULTS, record: 
     avoidance = Avoidance(options.avoid, fresh(), plan.target) if options.avoid else None
     if avoidance:
         plan = dataclasses.replace(plan, rules=(*avoidance.rules, *rules), target=avoidance.target)
-    opset = options.opset
+    opset, record = options.opset, record or Record()
     result = _rewritten(prepare, opset, plan, record, inlining=inlining)
     while avoidance:
-        if avoidance.spell_out_the_rest(result):
+        if avoidance.spell_out_the_rest(result, record):
             result = rewrite_within_budget(result.copy, plan, record)
-        elif options.opset is None and (needed := avoidance.needed_opset(result)):
+        elif options.opset is None and (needed := avoidance.choose_opset(result, record)):
             warnings.warn(f"the opset rises to {needed}, which the operators to avoid need", GraftWarning, stacklevel=1)
             result = _rewritten(result.copy, opset := needed, plan, record, inlining=inlining)
+        elif record.is_full:  # it was stopped before it could avoid them all
+            plan = dataclasses.replace(plan, target=dataclasses.replace(plan.target, avoided=frozenset()))
+            break
         else:
             avoidance.finish(result)
             break
@@ -108,9 +111,7 @@ def finished(built: Model) -> Model:
     return optimized(built.copy)
 
 
-def _rewritten(
-    prepare: Callable[[], Model], opset: int | None, plan: Plan, record: Record | None, *, inlining: bool
-) -> Model:
+def _rewritten(prepare: Callable[[], Model], opset: int | None, plan: Plan, record: Record, *, inlining: bool) -> Model:
     source = prepare if opset is None else _converted(prepare, opset, plan, inlining=inlining).copy
     return rewrite_within_budget(source, plan, record)
 

@@ -29,7 +29,7 @@ class RuleBuilder(Builder):
 
     def sizes(self, shape: Shape) -> Value:
         """An int64 vector with these numbers and symbolic sizes."""
-        return build(self, self.planner().vector(shape), self._built)
+        return build(self, Planner(self._available, self.opset, (), self.added_nodes).vector(shape), self._built)
 
     def planner(self, avoiding: Container[Node] = ()) -> Planner:
         return Planner(self._available, self.opset, avoiding)

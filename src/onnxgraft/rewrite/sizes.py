@@ -5,7 +5,7 @@ Each way to compute them is first written as a recipe, which adds nothing to the
 
 import contextlib
 import functools
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,10 +66,13 @@ def _attempts(*ways: Callable[[], Recipe]) -> Iterator[Recipe]:
 
 
 class Planner:
-    """Finds recipes for int64 vectors and scalars. It gathers from no result of the `avoiding` nodes."""
+    """Finds recipes for int64 vectors and scalars. It gathers from no result of the `avoiding` nodes.
 
-    def __init__(self, available: Available, opset: int, avoiding: Container[Node]) -> None:
-        self._available, self._opset, self._avoiding = available, opset, avoiding
+    A size that nothing in the graph has may be read off what the `added` nodes give.
+    """
+
+    def __init__(self, available: Available, opset: int, avoiding: Container[Node], added: Sequence[Node] = ()) -> None:
+        self._available, self._opset, self._avoiding, self._added = available, opset, avoiding, added
         self._vectors: dict[Shape, Recipe | None] = {}
 
     def scalar(self, size: Dim) -> Recipe:
@@ -111,6 +114,9 @@ class Planner:
         for tensor in tensors:
             if set(sizes) <= set(tensor.dims):
                 yield Planned("Gather", (Planned("Shape", (tensor,)), tuple(map(tensor.dims.index, sizes))))
+        for node in self._added if len(sizes) == 1 and not tensors else ():
+            if first in (shape := node.output.shape or ()):
+                yield Planned("Gather", (Planned("Shape", (node.output,)), (shape.index(first),)))
 
     def _run_of_shape(self, tensor: Value, sizes: Shape) -> Iterator[Recipe]:
         if tensor.dims == sizes:

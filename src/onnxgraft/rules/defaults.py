@@ -18,6 +18,10 @@ def _is_zero(value: Value) -> bool:
     return not filling(value.node).numpy().any() if value.op == "ConstantOfShape" else uniform(value) == 0
 
 
+_EXACT_IN_FLOAT = 2**24
+_POWERS_OF_TWO = frozenset(2**power for power in range(24))
+
+
 @simplification("LSTM", "GRU", "RNN")
 def drop_zero_state(op: RuleBuilder, node: Node) -> tuple[Value, ...] | None:
     """A recurrent layer starts from zeros unless it is given another state."""
@@ -40,6 +44,10 @@ def resize_by_whole_scales(op: RuleBuilder, node: Node) -> Value | None:
         1 if new == old else dims.divide_exactly(new, old) for new, old in zip(node.output.dims, x.dims, strict=True)
     ]
     if not all(isinstance(scale, int) and scale > 0 for scale in scales):
+        return None
+    # The runtime multiplies in float32. A power of two then rounds only a side that is longer than any picture's.
+    is_picture = x.rank >= 4 and all(scale in _POWERS_OF_TWO for scale in scales)
+    if not is_picture and max(map(dims.high, node.output.dims), default=0) > _EXACT_IN_FLOAT:
         return None
     return op.like(node, x, node.inputs[1], op.constant(np.array(scales, np.float32))).output
 

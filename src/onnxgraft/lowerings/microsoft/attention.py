@@ -1,12 +1,13 @@
 """The attention operators. Between the steps here, heads are split: `[batch, heads, length, size]`."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
-from onnxgraft.lowerings.lowering import cast_like, counting, cut, dtype_of, lowering, require, size_of
+from onnxgraft.lowerings.lowering import cast_like, counting, cut, lowering, require, size_of, widened
 from onnxgraft.lowerings.microsoft import check_attributes, operands
 from onnxgraft.lowerings.rotary import merge_heads, rotated, split_heads
 from onnxgraft.ops.layout import fixed
@@ -43,16 +44,19 @@ def _scores(op: RuleBuilder, node: Node, queries: Value, keys: Value) -> Value:
 def _padding(op: RuleBuilder, mask: Value, scores: Value) -> Value:
     """Where a mask hides keys. It has 0 for each, or holds each item's length."""
     require(mask.rank <= 3, "its mask is for another processor")
-    if mask.rank > 1:
-        return op.Unsqueeze(op.Less(mask, 1), axes=[1, 2][: 4 - mask.rank])
-    # The lengths may be followed by as many starts.
-    bounds = op.Reshape(_whole(op, mask), op.Concat([-1], op.sizes(scores.dims[:1]), [1, 1, 1], axis=0))
-    places = counting(op, scores, 3)
-    hidden = op.Not(op.Less(places, op.Gather(bounds, 0)))
+    if mask.rank == 3:
+        return op.Unsqueeze(op.Less(mask, 1), axes=[1])
+    if mask.rank == 2:  # with one column, it is a placeholder that hides nothing
+        return op.Unsqueeze(op.And(op.Less(mask, 1), op.Greater(size_of(op, mask, 1), 1)), axes=[1, 2])
+    mask, batch, places = _whole(op, mask), size_of(op, scores, 0), counting(op, scores, 3)
+    items = op.Unsqueeze(counting(op, scores, 0), axes=[1, 2, 3])
+    hidden = op.Not(op.Less(places, op.Gather(mask, items)))
     if mask.dims[0] == scores.dims[0]:
         return hidden
-    starts = op.ReduceSum(cut(op, bounds, 0, 1, 2), axes=[0], keepdims=0)
-    return op.Or(hidden, op.Less(places, starts))
+    # The lengths may be followed by as many starts, or by more offsets, which the kernel ignores.
+    has_starts = op.Equal(size_of(op, mask, 0), op.Mul(batch, 2))
+    starts = op.Gather(mask, op.Sub(items, batch))
+    return op.Or(hidden, op.And(has_starts, op.Less(places, starts)))
 
 
 def _attended(
@@ -140,11 +144,12 @@ def group_query_attention(op: RuleBuilder, node: Node) -> Sequence[Value]:
     positions = op.Add(start, counting(op, queries, 2))
     if node["do_rotary"]:
         require(cos and sin, "it lacks its angles")
-        cos, sin = op.Gather(cos, positions), op.Gather(sin, positions)
-        queries, keys = (rotated(op, x, cos, sin, node["rotary_interleaved"]) for x in (queries, keys))
+        queries, keys = (_turned(op, node, x, start, (cos, sin)) for x in (queries, keys))
     total = op.Reshape(_whole(op, total), np.zeros(0, np.int64))
     if all(past):
         places = op.Range(0, op.Max(total, size_of(op, past[0], 2)), 1)
+        if keys.dims[2] != queries.dims[2]:  # a layer that borrows another's cache has no keys of its own
+            start = op.Max(op.Sub(op.Add(last, 1), size_of(op, keys, 2)), 0)
         keys, values = _cached(op, past, [keys, values], start, places)
     else:
         places = counting(op, keys, 2)
@@ -158,11 +163,22 @@ def group_query_attention(op: RuleBuilder, node: Node) -> Sequence[Value]:
     hidden = op.Or(op.Less(behind, 0), op.Greater(places, op.Unsqueeze(last, axes=[2, 3])))
     if windowed := node.attributes.get("local_window_size", -1) >= 0:
         hidden = op.Or(hidden, op.Greater(behind, node["local_window_size"] - 1))
-    weights = _softmax(op, node, op.Where(hidden, _lowest(scores), op.Add(scores, bias) if bias else scores), sinks)
-    if windowed:  # which may leave a padding token with no key at all
+    if bias:  # which ends with the tokens so far, where a cache of fixed size does not
+        bias = op.Gather(bias, op.Min(places, op.Sub(total, 1)), axis=3)
+        scores = op.Add(widened(op, scores), widened(op, bias))
+        if queries.dtype == DType.FLOAT and not node["softcap"]:  # then the kernel takes the lowest number as a mask
+            hidden = op.Or(hidden, op.And(op.LessOrEqual(scores, _lowest(scores)), op.Greater(total, 1)))
+    weights = _softmax(op, node, op.Where(hidden, -math.inf if bias else _lowest(scores), scores), sinks)
+    if windowed or bias:  # which may leave a padding token with no key at all
         weights = op.Where(hidden, 0, weights)
-    result = op.MatMul(op.Reshape(weights, [0, groups, -1, 0]), values)
+    result = op.MatMul(op.Reshape(cast_like(op, weights, values), [0, groups, -1, 0]), values)
     return merge_heads(op, op.Reshape(result, [0, heads, -1, size])), keys, values
+
+
+def _turned(op: RuleBuilder, node: Node, x: Value, start: Value, angles: tuple[Value, Value]) -> Value:
+    positions = op.Add(start, counting(op, x, 2))
+    cos, sin = (op.Gather(table, positions) for table in angles)
+    return rotated(op, x, cos, sin, node["rotary_interleaved"])
 
 
 def _cached(op: RuleBuilder, past: list[Value], new: list[Value], start: Value, places: Value) -> list[Value]:
@@ -170,7 +186,7 @@ def _cached(op: RuleBuilder, past: list[Value], new: list[Value], start: Value, 
     fresh = op.Add(op.Min(op.Sub(places, start), size_of(op, new[0], 2)), size_of(op, past[0], 2))
     sources = op.Unsqueeze(op.Where(op.Less(places, start), places, fresh), axes=[1, 3])
     indices = op.Expand(sources, op.sizes((1, new[0].dims[1], 1, 1)))
-    zeros = op.Expand(op.constant(0, dtype_of(new[0])), op.Shape(cut(op, new[0], 2, 0, 1)))
+    zeros = op.Expand(op.constant(0, new[0].dtype), op.sizes((*new[0].dims[:2], 1, new[0].dims[3])))
     return [op.GatherND(op.Concat(*pair, zeros, axis=2), indices, batch_dims=2) for pair in zip(past, new, strict=True)]
 
 
@@ -178,6 +194,6 @@ def _softmax(op: RuleBuilder, node: Node, scores: Value, sinks: Value | None) ->
     """A sink is one more score for each head, whose weight goes nowhere."""
     if not sinks and node["smooth_softmax"] != 1:
         return op.Softmax(scores, axis=3)
-    sink = op.Reshape(sinks, [-1, 1, 1]) if sinks else op.constant(0, scores.dtype)
+    sink = op.Reshape(cast_like(op, sinks, scores), [-1, 1, 1]) if sinks else op.constant(0, scores.dtype)
     column = op.Expand(sink, op.Shape(cut(op, scores, 3, 0, 1)))
     return cut(op, op.Softmax(op.Concat(scores, column, axis=3), axis=3), 3, 0, -1)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Value
+from onnxgraft.lowerings.integers import product_of_codes, quantized_by_range
 from onnxgraft.lowerings.lowering import cast_like, dtype_of, lowering, require, require_opset
 from onnxgraft.lowerings.microsoft import check_attributes, operands
 from onnxgraft.ops.layout import RESHAPES, fixed_shape
@@ -23,6 +24,19 @@ def linear_quantization(op: RuleBuilder, node: Node) -> Value:
     unusual = types - {DType.FLOAT, DType.FLOAT16, DType.INT32, DType.INT8, DType.UINT8}
     require_opset(op, 21 if unusual else 19 if DType.FLOAT16 in types else 13 if per_axis else 10)
     return op.node(node.op_type, *inputs, axis=node["axis"] if per_axis else None).output
+
+
+@lowering("com.microsoft.MatMulIntegerToFloat", "com.microsoft.DynamicQuantizeMatMul", since=11)
+def scaled_integer_product(op: RuleBuilder, node: Node) -> Value:
+    check_attributes(node, "")
+    if node.op_type == "MatMulIntegerToFloat":
+        a, b, a_scale, b_scale, a_zero, b_zero, bias = operands(node, 7, required=4)
+    else:
+        x, b, b_scale, b_zero, bias = operands(node, 5, required=3)
+        a, a_scale, a_zero = quantized_by_range(op, x)
+    require(dtype_of(b_scale) == DType.FLOAT and a_scale.dims in ((), (1,)), "its scales are for another processor")
+    result = op.Mul(product_of_codes(op, a, b, a_zero, b_zero), op.Mul(a_scale, b_scale))
+    return op.Add(result, bias) if bias else result
 
 
 class _Blocks(NamedTuple):

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from onnx import FunctionProto
 
 from onnxgraft.ir import DType, Node, Shape, Value
 from onnxgraft.ir import dim as dims
@@ -75,11 +76,27 @@ def _runs(op: str, opset: int, binding: Binding) -> bool:
     return not kernels and signature.has_definition and all(dtype not in ("double", "bfloat16") for _, dtype in binding)
 
 
+@functools.cache
+def _definition_is_stale(op: str, opset: int) -> bool:
+    """The runtime uses a definition in place of a kernel only while no operator in it has got a new version."""
+    signature = find_signature("", op, opset)
+    if signature is None or op in _kernels():
+        return False
+    schema: Any = signature.schema
+    if not (written := max((version for version in schema.function_opset_versions if version <= opset), default=0)):
+        return False
+    parts = FunctionProto.FromString(schema.get_function_with_opset_version(written)).node
+    versions = ((find_signature("", part.op_type, version) for version in (written, opset)) for part in parts)
+    return any(old and new and old.since != new.since for old, new in versions)
+
+
 def can_run(node: Node, opset: int | None = None) -> bool:
     """Whether the runtime has a sound kernel for the node's types. Of other domains we assume so."""
     signature = node.signature
     if signature is None or node.domain or node.op == "Constant":
         return True
+    if node.graph and _definition_is_stale(node.op, opset or node.graph.opsets[""]):
+        return False
     return _runs(node.op, opset or signature.since, _binding(node, signature))
 
 
