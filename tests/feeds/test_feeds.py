@@ -46,3 +46,30 @@ def test_messages_name_the_file_and_the_input(tmp_path):
         arrays.inputs()
     with pytest.raises(GraftError, match=r"b\.wav: this is sound, but the model takes 'x'"):
         sound.inputs()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "beyond"),
+    [
+        ("int8", np.uint8(127), np.uint8(200)),
+        ("int32", np.int64(-(2**31)), np.int64(2**31)),
+        ("int64", np.uint64(5), np.uint64(2**63)),
+        ("float16", np.float32(-np.inf), np.float32(7e4)),
+        ("float16", np.int64(2049), np.int64(70000)),
+        ("float", np.float64(1e-60), np.float64(1e60)),
+    ],
+)
+def test_a_feed_neither_wraps_round_nor_overflows(dtype, fits, beyond):
+    good, bad = feeds_for(model(f"{dtype} x"), [{"x": fits}, {"x": beyond}])
+    assert float(good.inputs()["x"]) == pytest.approx(float(fits), rel=1e-3)
+    with pytest.raises(GraftError, match=f"feed 2: the input 'x' is {dtype}, which cannot hold"):
+        bad.inputs()
+
+
+def test_objects_and_cut_files_are_called_so(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros(3, object))
+    np.save(tmp_path / "b.npy", np.zeros(3, object))
+    (tmp_path / "c.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:100])
+    for name, cause in (("a.npz", "Python objects"), ("b.npy", "Python objects"), ("c.npz", "cut short")):
+        with pytest.raises(GraftError, match=f"{name}: .*{cause}"):
+            feeds_for(model(), tmp_path / name)[0].inputs()

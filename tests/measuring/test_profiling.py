@@ -1,10 +1,12 @@
 import importlib.util
 import json
 
+import numpy as np
 import onnx
 import pytest
 
 from onnxgraft import profile
+from onnxgraft.runtime.session import Session
 from tests.measuring.test_tracing import layers
 from tests.support.rule_cases import build
 
@@ -53,3 +55,41 @@ def test_without_the_runtime_there_are_counts(cli, monkeypatch):
     found, done = profile(layers()), cli("profile", "a.onnx")
     assert (found.latency, found.operators[0].name, found.operators[0].seconds) == (None, "MatMul", None)
     assert (done.status, "100%" in done.out, "install onnxruntime" in done.err) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count"),
+    [
+        ("k = Compress<axis=0>(x, c)  y = MatMul(k, w[4,5])", 2 * 4 * 5),
+        ("k = Compress<axis=1>(x, c)  t = Transpose(k)  y = Gemm(k, t)", 3 * 2 * 3),
+        (
+            "k = Compress<axis=0>(x, c)  a = Constant<value_ints=[1]>()  u = Unsqueeze(k, a)"
+            "  s, y = LSTM<hidden_size=2>(u, w[1,8,4], w[1,8,2])",
+            2 * 8 * 6,
+        ),
+        (
+            "y = If(b) <then_branch = t() => (float[3,?] p) { p = MatMul(x, w[4,5]) },"
+            " else_branch = e() => (float[3,?] q) { q = MatMul(x, w[4,50]) }>",
+            3 * 4 * 5,
+        ),
+        (
+            "y = Loop(n, b, x) <body = g(int64 i, bool go, float[?,4] s) => (bool on, float[?,4] t) {"
+            " on = Identity(go)  p = MatMul(s, w[4,4])  t = Concat<axis=0>(s, p) }>",
+            (3 + 6 + 12) * 4 * 4,
+        ),
+    ],
+    ids=["packed weights", "no weights", "recurrent", "branch", "growing loop"],
+)
+def test_what_really_ran_is_counted(nodes, count):
+    model = build(f"(float[3,4] x, bool[3] c, bool b, int64 n) => (float y) {{ {nodes} }}", 18)
+    feed = {"x": np.ones((3, 4), "f"), "c": [True, False, True], "b": True, "n": 3}
+    assert profile(model, feed=feed, threads=1).multiply_adds == count
+
+
+def test_the_profiler_holds_no_more_events_for_more_feeds(monkeypatch):
+    held, end = [], Session.end_profile
+    monkeypatch.setattr(Session, "end_profile", lambda session: held.append(end(session)) or held[-1])
+    model = build("(float[2] x) => (float y) { y = Sin(x) }", 18)
+    profile(model, feed=[{"x": np.ones(2, "f")}] * 20, threads=1)
+    runs = [sum(event["name"] == "model_run" for event in events) for events in held]
+    assert (max(runs) <= 31, sum(runs)) == (True, 20 * 4)

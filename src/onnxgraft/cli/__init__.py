@@ -15,6 +15,7 @@ from onnxgraft.cli.commands import COMMANDS
 from onnxgraft.errors import GraftError, GraftWarning
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5_000_000
+_STOPPING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 def _print_version(asked: bool) -> None:
@@ -66,13 +67,22 @@ def main(arguments: list[str] | None = None) -> None:
 
 def run() -> None:
     """The whole process. Graphs are full of cycles, and searching them for garbage is time lost."""
-    # As an exception, so that temporary files are removed as they are on Ctrl-C.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in _STOPPING:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _stop)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()
     finally:
+        for number in _STOPPING:
+            signal.signal(number, signal.SIG_IGN)
         gc.freeze()
+
+
+def _stop(number: int, _: object) -> None:
+    """By an exception, so that temporary files are removed as on Ctrl-C. A second signal must not cut that short."""
+    if not isinstance(sys.exception(), SystemExit):
+        sys.exit(128 + number)
 
 
 def _fail(message: str) -> None:

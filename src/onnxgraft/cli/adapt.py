@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from onnxgraft.cli import console, options, summary
+from onnxgraft.cli import console, names, options, summary
 from onnxgraft.errors import GraftError
 from onnxgraft.feeds.arrays import read_npy
 from onnxgraft.jobs.adapt import adapt
@@ -45,19 +45,21 @@ def command(
 
     Example: onnxgraft adapt model.onnx -o web.onnx --type input_ids=int32 --dynamic-batch --check
     """
-    names, dtypes, texts = _pairs(rename, "--rename"), _pairs(types, "--type"), _pairs(values, "--set")
+    texts = _pairs(values or [], "--set")
     options.spare_inputs(output, (Path(text) for text in texts.values() if _is_file(text)))
     constants = {name: _value(text) for name, text in texts.items()}
     source = options.open_model(model, quiet=quiet)
+    known = names.with_commas(source)
+    renamed, dtypes = _pairs(options.words(rename, known), "--rename"), _pairs(options.words(types, known), "--type")
     feeds = options.feeds(feed, output=output)
     with options.about(model), console.working(f"Adapting {model}", quiet=quiet):
         result = adapt(
             source,
-            rename=names,
+            rename=renamed,
             types=dtypes,
             values=constants,
-            channels_last=options.words(channels_last),
-            channels_first=options.words(channels_first),
+            channels_last=options.words(channels_last, known),
+            channels_first=options.words(channels_first, known),
             dynamic_batch=dynamic_batch,
             check=check,
             feed=feeds,
@@ -70,10 +72,9 @@ def command(
         summary.print_written(result, output, size)
 
 
-def _pairs(given: list[str] | None, flag: str) -> dict[str, str]:
-    """A value may hold commas, and the other flags may list several pairs."""
+def _pairs(given: list[str], flag: str) -> dict[str, str]:
     found: dict[str, str] = {}
-    for text in (given or ()) if flag == "--set" else options.words(given):
+    for text in given:
         name, sign, other = (part.strip() for part in text.partition("="))
         if not (name and sign):
             raise typer.BadParameter(f"{text!r} is not like NAME=VALUE", param_hint=flag)

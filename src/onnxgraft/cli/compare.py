@@ -32,7 +32,8 @@ def command(
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     max_error: Annotated[
-        float | None, typer.Option(metavar="X", help="Pass outputs whose error, by their measure, is at most this.")
+        float | None,
+        options.max_error_option("Pass outputs whose error, by their measure, is at most this: 0.02 or 2%."),
     ] = None,
     measure: options.Measures = None,
     threads: options.Threads = None,

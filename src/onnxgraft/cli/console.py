@@ -5,16 +5,24 @@ import json
 import math
 import sys
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 _PATIENCE_SECONDS = 1.0
 _BAR_WIDTH, _NAME_WIDTH = 20, 56
+# Part of the spelling in Persian, the scripts of India and South-East Asia, Mongolian and emoji.
+_JOINERS = "\u200b\u200c\u200d\u2060\u180e"
 
 
 def plain(text: object) -> str:
     """One line, with whatever a terminal would obey spelled out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    shown = [" "]
+    for c in str(text):
+        # After ASCII, a joiner would only make two names look the same.
+        is_text = c.isprintable() or unicodedata.category(c) == "Zs" or (c in _JOINERS and not shown[-1].isascii())
+        shown.append(c if is_text else c.encode("unicode_escape").decode())
+    return "".join(shown[1:])
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from onnxgraft.cli import console, options, summary
+from onnxgraft.cli import console, names, options, summary
 from onnxgraft.jobs.extract import extract
 
 
@@ -25,9 +25,10 @@ def command(
 
     Example: onnxgraft extract model.onnx -o encoder.onnx --outputs hidden
     """
-    source = options.open_model(model, quiet=quiet)
+    source = options.open_original(model, output, quiet=quiet)
+    known = names.with_commas(source)
     with options.about(model), console.working(f"Cutting {model}", quiet=quiet):
-        part = extract(source, *(None if names is None else options.words(names) for names in (inputs, outputs)))
+        part = extract(source, *(None if ends is None else options.words(ends, known) for ends in (inputs, outputs)))
     size = options.write_model(part, output, external_data=external_data, quiet=quiet)
     if not quiet:
         summary.print_written(part, output, size)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from onnxgraft.cli import console, options, summary
+from onnxgraft.cli import console, names, options, summary
 from onnxgraft.jobs.merge import merge
 
 
@@ -41,16 +41,18 @@ def command(
     if len(models) < 2:
         raise typer.BadParameter("name two models or more", param_hint="A B")
     texts = [",".join(connect)] if connect and len(models) == 2 else connect
-    joints = None if texts is None else [list(map(_parse_pair, options.words([text]))) for text in texts]
     parts = [options.open_model(path, quiet=quiet) for path in models]
+    starts = None if prefixes is None else [prefix.strip() for prefix in prefixes.split(",")]
+    known = {start + own for own in names.with_commas(*parts) for start in ("", *(starts or ()))}
+    joints = None if texts is None else [list(map(_parse_pair, options.words([text], known))) for text in texts]
     with options.about(" + ".join(map(str, models))), console.working("Merging", quiet=quiet):
         merged = merge(
             *parts,
             connect=[] if joints == [[]] else joints,
-            inputs=None if inputs is None else options.words(inputs),
-            outputs=None if outputs is None else options.words(outputs),
-            share=options.words(share),
-            prefixes=None if prefixes is None else [prefix.strip() for prefix in prefixes.split(",")],
+            inputs=None if inputs is None else options.words(inputs, known),
+            outputs=None if outputs is None else options.words(outputs, known),
+            share=options.words(share, known),
+            prefixes=starts,
             name=name,
             doc_string=doc_string,
         )

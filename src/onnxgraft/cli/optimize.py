@@ -73,14 +73,14 @@ def command(
     target = output or out
     if target is None or (output and out):
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
-    shapes, sizes = dict(map(_parse_shape, input_shape or ())), options.sizes(dim)
+    shapes = dict(map(_parse_shape, input_shape or ()))
     source = options.open_model(model, quiet=quiet)
     feeds = options.feeds(feed, output=target)
     before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     asked = Options(
         opset=opset,
         input_shapes=shapes,
-        dims=sizes,
+        dims=options.sizes(dim, source),
         trust_dim_names=trust_dim_names,
         freeze_defaults=freeze_defaults,
         keep_functions=keep_functions,

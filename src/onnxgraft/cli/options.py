@@ -1,27 +1,43 @@
 """Options and steps that several commands share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from onnxgraft.cli import console
+from onnxgraft.cli import console, names
 from onnxgraft.errors import GraftError
 from onnxgraft.errors import about as about
-from onnxgraft.io.atomic import output_path
+from onnxgraft.io.atomic import output_path, require_writable
 from onnxgraft.model import Model, load
 
 
 def output_file(name: str) -> Path:
+    """Every output is tried as it is parsed, and so before any work."""
     if name == "-":
         raise GraftError("cannot write this to the standard output; name a file")
-    return output_path(name)
+    require_writable(path := output_path(name))
+    return path
 
 
 def output_option(text: str = "The file to write.") -> Any:
     return typer.Option("--output", "-o", metavar="OUT", help=text, parser=output_file, show_default=False)
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not like 0.02 or 2%") from None
+    if share >= 1:
+        raise typer.BadParameter(f"{text} allows an error of {share:.0%}; give a share or a percentage, as 0.02 or 2%")
+    return share
+
+
+def max_error_option(text: str) -> Any:
+    return typer.Option(metavar="X", help=text, parser=_share)
 
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.", show_default=False)]
@@ -78,9 +94,9 @@ Providers = Annotated[
 ]
 
 
-def words(given: Iterable[str] | None) -> list[str]:
-    """The items of an option that may be repeated, or list several with commas."""
-    return [word.strip() for text in given or () for word in text.split(",") if word.strip()]
+def words(given: Iterable[str] | None, known: Collection[str] = ()) -> list[str]:
+    """The items of an option that may be repeated, or list several with commas. `known` names hold commas."""
+    return [word for text in given or () for word in names.split(text, known)]
 
 
 def spare_inputs(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -90,10 +106,10 @@ def spare_inputs(output: Path, inputs: Iterable[Path | None]) -> None:
             raise GraftError(f"writing {output} would overwrite the input {source}; name another output")
 
 
-def sizes(given: Iterable[str] | None) -> dict[str, int]:
+def sizes(given: Iterable[str] | None, model: Model) -> dict[str, int]:
     """Of `--dim`."""
     found = {}
-    for text in words(given):
+    for text in words(given, names.with_commas(model) if given else ()):
         if not (match := re.fullmatch(r"(.+?)\s*=\s*(\d+)", text)):
             raise typer.BadParameter(f"{text!r} is not like batch=1", param_hint="--dim")
         found[match[1]] = int(match[2])
@@ -125,6 +141,13 @@ def feeds(paths: list[Path] | None, *, output: Path | None = None) -> list[Path]
 def open_model(path: Path, *, quiet: bool = False) -> Model:
     with console.working(f"Reading {path}", quiet=quiet):
         return load(path)
+
+
+def open_original(path: Path, output: Path, *, quiet: bool = False) -> Model:
+    """For a job that throws weights or digits away: its output may not replace the model."""
+    model = open_model(path, quiet=quiet)
+    spare_inputs(output, [path, *model.weight_files])
+    return model
 
 
 def write_model(model: Model, path: Path, *, external_data: bool | None = None, quiet: bool = False) -> int:

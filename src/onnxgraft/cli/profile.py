@@ -33,7 +33,7 @@ def command(
     paths, profiles = [path for path in (model, other) if path], []
     for path in paths:
         loaded = options.open_model(path)
-        feeds, sizes = options.feeds(feed), options.sizes(dim)
+        feeds, sizes = options.feeds(feed), options.sizes(dim, loaded)
         with options.about(path), console.working(f"Profiling {path}"):
             profiles.append(
                 profile(loaded, feed=feeds, dims=sizes, threads=threads, providers=options.words(providers))

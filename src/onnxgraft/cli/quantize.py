@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from onnxgraft.cli import console, options, summary
+from onnxgraft.cli import console, names, options, summary
 from onnxgraft.precision.forms.half import HALF
 from onnxgraft.precision.quantizing import Outcome, Request, quantize_model
 
@@ -21,7 +21,7 @@ def command(
     feed: options.Feed = None,
     max_error: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The largest error of any output. By default 0.05, 0.2 or 0.01."),
+        options.max_error_option("The largest error of any output, as 0.02 or 2%. By default 0.05, 0.2 or 0.01."),
     ] = None,
     measure: options.Measures = None,
     keep: Annotated[
@@ -37,9 +37,10 @@ def command(
 
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
-    source = options.open_model(model, quiet=quiet)
+    source = options.open_original(model, output, quiet=quiet)
     feeds, before = options.feeds(feed, output=output), summary.bytes_on_disk(model, source)
-    request = Request(to.lower(), feeds, max_error, options.measures(measure), options.words(keep), reduce_range)
+    kept = options.words(keep, names.with_commas(source))
+    request = Request(to.lower(), feeds, max_error, options.measures(measure), kept, reduce_range)
     with options.about(model), console.working(f"Quantising {model}", quiet=quiet) as say:
         outcome = quantize_model(source, request, say)
         times = outcome.latencies() if outcome.latencies and (as_json or not quiet) else None

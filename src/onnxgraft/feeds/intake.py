@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.feeds import tables
+from onnxgraft.feeds.arrays import out_of_range
 from onnxgraft.feeds.sound import read_sound
 from onnxgraft.interface.inputs import IVECTOR, KALDI_KEY, LENGTHS, lengths_input, may_be_waveform, required_inputs
 from onnxgraft.interface.sound import Sound, require_float_samples, warn_if_unscaled
@@ -123,6 +124,8 @@ class Intake:
             raise GraftError(f"what the feed has for {value.name!r} is no array") from None
         if not np.can_cast(array.dtype, value.dtype.numpy, "same_kind"):
             raise GraftError(f"the input {value.name!r} is {value.dtype}, but the feed has {array.dtype}")
+        for number in out_of_range(array, value.dtype)[:1]:
+            raise GraftError(f"the input {value.name!r} is {value.dtype}, which cannot hold the feed's {number}")
         require_fit(array, value)
         if self.takes_waveform and value is self.inputs[0] and value.dtype.is_float:
             require_float_samples(array)

@@ -1,12 +1,10 @@
 """Arrays that wait on disk."""
 
-import os
 import pickle
-import tempfile
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from onnxgraft.io.storage import OpenFile
+from onnxgraft.io.storage import Scratch
 
 T = TypeVar("T")
 
@@ -15,10 +13,10 @@ class Shelf:
     """A temporary file, which goes when nothing can read from it any more."""
 
     def __init__(self) -> None:
-        self._storage = OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
+        self._storage = Scratch("arrays")
 
     def put(self, arrays: T) -> Callable[[], T]:
         """Returns the function that reads them again."""
-        start = self._storage.file.seek(0, os.SEEK_END)
-        length = self._storage.file.write(pickle.dumps(arrays))
+        data = pickle.dumps(arrays)
+        start, length = self._storage.append([data]), len(data)
         return lambda: cast("T", pickle.loads(self._storage.read(start, length)))

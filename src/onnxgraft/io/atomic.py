@@ -5,14 +5,14 @@ import os
 import secrets
 import shutil
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io.neighbours import TEMPORARY_SUFFIX, model_with_weights_in
 from onnxgraft.io.storage import WeightFile
-
-TEMPORARY_SUFFIX = ".tmp"
 
 
 def entry_of(path: Path) -> Path:
@@ -33,6 +33,9 @@ class Staging:
     def __init__(self, target: Path) -> None:
         self.target = entry_of(target)
         self.pending: list[Path] = []
+        self._claims = contextlib.ExitStack()
+        # It tells our files for this target from the user's own, and from those for a name that begins alike.
+        self._mark = f"{zlib.crc32(os.fsencode(self.target.name)):08x}"
 
     def _beside(self, word: str) -> Path:
         return self.target.with_name(f"{self.target.name[:40]}.{word}{TEMPORARY_SUFFIX}")
@@ -40,14 +43,46 @@ class Staging:
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
         """A new file with the target's permissions."""
-        self.pending.append(path := self._beside(secrets.token_hex(4)))
-        with path.open("xb") as file:
+        with self._claimed_file() as file:
             if self.target.exists() and not self.target.is_symlink():
-                shutil.copymode(self.target, path)
+                shutil.copymode(self.target, self.pending[-1])
             yield file
             if self.target.exists():  # so that even a power cut leaves one of the two
                 file.flush()
                 os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def _claimed_file(self) -> Iterator[BinaryIO]:
+        """It stays locked until the end, or the next writer would take it for a leftover."""
+        while True:
+            self.pending.append(path := self._beside(f"{secrets.token_hex(4)}.{self._mark}"))
+            with path.open("xb") as file:
+                if sys.platform != "win32":
+                    self._claims.callback(os.close, claim := os.dup(file.fileno()))
+                    _lock(claim, wait=True)
+                if path.exists():  # or that writer was quicker than the lock
+                    yield file
+                    return
+            self.pending.pop()
+
+    def remove_leftovers(self) -> bool:
+        """Those of writers that were killed. Returns whether one stays, as the weights of a model."""
+        stays, end = False, f".{self._mark}{TEMPORARY_SUFFIX}"
+        with contextlib.suppress(OSError):  # a folder can be writable, and not readable
+            for path in [path for path in self.target.parent.iterdir() if path.name.endswith(end)]:
+                with contextlib.suppress(OSError), path.open("r+b") as file:
+                    if _lock(file.fileno(), wait=False):
+                        if model_with_weights_in(path, other_than=path):
+                            stays = True
+                        else:
+                            WeightFile.remove(path)
+        return stays
+
+    def end(self) -> None:
+        with self._claims:
+            for path in self.pending:
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
     def write(self, chunks: Iterable[bytes]) -> Path:
         with self.create() as file:
@@ -57,6 +92,17 @@ class Staging:
     def alone(self) -> contextlib.AbstractContextManager[None]:
         """Waits for other processes and threads that write the same target."""
         return _locked(self._beside("lock"))
+
+
+def _lock(descriptor: int, *, wait: bool) -> bool:
+    """Whether it is ours now. Never on Windows, which renames no open file, or where a file system has no locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return True
+    return False
 
 
 @contextlib.contextmanager
@@ -93,13 +139,20 @@ def staging(target: Path) -> Iterator[Staging]:
             raise GraftError(f"cannot write {target}: it is read-only; make it writable, or choose another name")
         if not stage.target.parent.is_dir():
             raise GraftError(f"cannot write {target}: the folder {target.parent} does not exist")
+        is_any_left = stage.remove_leftovers()
         yield stage
+        if is_any_left:
+            stage.remove_leftovers()
     except OSError as error:
-        raise GraftError(f"cannot write {target}: {error.strerror or error}") from None
+        raise GraftError(f"cannot write {target}: {error.strerror or error}") from error
     finally:
-        for path in stage.pending:
-            with contextlib.suppress(OSError):
-                path.unlink()
+        stage.end()
+
+
+def require_writable(target: Path) -> None:
+    """Tries it out, as permissions do not tell of a read-only disk or a name that is too long."""
+    with staging(target) as stage:
+        stage.write(())
 
 
 @contextlib.contextmanager

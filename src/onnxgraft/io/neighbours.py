@@ -7,9 +7,10 @@ from pathlib import Path
 from onnx import StringStringEntryProto
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.atomic import TEMPORARY_SUFFIX
 from onnxgraft.io.loading import MODEL_START, ModelFile
 from onnxgraft.io.text import TEXT_SUFFIX
+
+TEMPORARY_SUFFIX = ".tmp"
 
 
 def model_with_weights_in(file: Path, *, other_than: Path) -> Path | None:

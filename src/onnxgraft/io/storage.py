@@ -7,12 +7,14 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, BinaryIO, ClassVar
 
 from onnx import TensorProto
 
 from onnxgraft.errors import GraftError
+from onnxgraft.io.temporary import keeping
 from onnxgraft.io.wire import RAW_DATA
 from onnxgraft.ir import Tensor
 from onnxgraft.ir.tensor import Span
@@ -32,12 +34,34 @@ class OpenFile:
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self._lock = threading.Lock()
-        weakref.finalize(self, file.close)
+        weakref.finalize(self, _close, file)
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:
             self.file.seek(offset)
             return self.file.read(length)
+
+
+def _close(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # a write that failed is tried again, and has been reported
+        file.close()
+
+
+class Scratch(OpenFile):
+    """A temporary file without a name. `what` it holds is for messages."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        with keeping(what):
+            super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
+
+    def append(self, chunks: Iterable[bytes]) -> int:
+        """Returns where they start."""
+        with keeping(self._what):
+            offset = self.file.seek(0, os.SEEK_END)
+            self.file.writelines(chunks)
+            self.file.flush()
+        return offset
 
 
 class WeightFile:
@@ -84,11 +108,22 @@ class WeightFile:
     def replace(cls, new: Path, path: Path) -> None:
         """Renames `new` to `path`. Loaded models go on reading the old file."""
         with cls._lock:
-            for live in list(cls._live):
-                if live.path == path and not live._kept:
-                    with contextlib.suppress(GraftError):
-                        live._kept = OpenFile(live._outlasting())
+            cls._keep_readable(path)
             os.replace(new, path)  # noqa: PTH105
+
+    @classmethod
+    def remove(cls, path: Path) -> None:
+        """Loaded models go on reading it."""
+        with cls._lock:
+            cls._keep_readable(path)
+            path.unlink()
+
+    @classmethod
+    def _keep_readable(cls, path: Path) -> None:
+        for live in list(cls._live):
+            if live.path == path and not live._kept:
+                with contextlib.suppress(GraftError):
+                    live._kept = OpenFile(live._outlasting())
 
     def _outlasting(self) -> IO[bytes]:
         if _CAN_REPLACE_OPEN_FILES and self._status.st_nlink == 1:
@@ -108,7 +143,7 @@ class Spill:
 
     def __init__(self) -> None:
         self._held = 0
-        self._storage: OpenFile | None = None
+        self._storage: Scratch | None = None
 
     def store(self, tensor: Tensor) -> Tensor:
         if tensor._span or tensor.dtype.numpy.hasobject or tensor.nbytes < self._SMALL_BYTES:
@@ -116,14 +151,7 @@ class Spill:
         self._held += tensor.nbytes
         if self._held < self._MEMORY_BYTES:
             return tensor
-        try:
-            self._storage = self._storage or OpenFile(tempfile.TemporaryFile())  # noqa: SIM115
-            offset = self._storage.file.seek(0, os.SEEK_END)
-            self._storage.file.writelines(tensor.chunks())
-            self._storage.file.flush()
-        except OSError as error:
-            raise GraftError(
-                f"cannot keep weights in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to another folder"
-            ) from None
+        self._storage = self._storage or Scratch("weights")
+        offset = self._storage.append(tensor.chunks())
         header = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
         return Tensor._stored(header, Span(self._storage, offset, tensor.nbytes, RAW_DATA))

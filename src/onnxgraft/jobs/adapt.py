@@ -9,7 +9,7 @@ from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.ir import DType
 from onnxgraft.jobs.checking_adapted import require_adapted
 from onnxgraft.passes.adapting import Changes, adapted
-from onnxgraft.passes.edges import element_type
+from onnxgraft.passes.edges import element_type, warn_of_unreachable_rows
 from onnxgraft.working_copies import AnyModel, as_kind_of, named_copy
 
 
@@ -45,4 +45,6 @@ def adapt(
     result, axes = adapted(source, changes)
     if check or feed is not None:
         require_adapted(source, result, changes, axes, feed)
+    for name, dtype in dtypes.items():
+        warn_of_unreachable_rows(source.graph, name, dtype)
     return as_kind_of(model, result)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxgraft.errors import GraftError
+from onnxgraft.feeds.arrays import out_of_range
 from onnxgraft.feeds.feed import AnyFeed, feeds_for
 from onnxgraft.measuring.comparison import Judge
 from onnxgraft.measuring.differences import Difference
@@ -31,9 +32,24 @@ def require_adapted(
         change_edges(model, Changes({}, {}, {}, changes.channels_first, changes.channels_last, dynamic_batch=False))
     feeds = [] if feed is None else feeds_for(expected, feed, ignoring=changes.values)
     judge = Judge(Reference(expected, got, ("the original", "the result"), Terms(), feeds=feeds))
+    _require_room(with_values(source, changes), changes, judge.reference, is_generated=not feeds)
     _require_agreement(judge.compare(got).outputs, "")
     if axes:
         _require_agreement(_batched(judge, got, axes), " in a batch")
+
+
+def _require_room(original: Model, changes: Changes, reference: Reference, *, is_generated: bool) -> None:
+    """Both models would wrap round alike. Of made-up runs, only integer outputs such as classes say anything."""
+    outputs = [value for value in original.graph.outputs if value.name in changes.types]
+    names = [value.name for value in outputs if not is_generated or (value.dtype and value.dtype.is_integer)]
+    session = reference.session(original, reference.labels[0]) if names else None
+    for feed in reference.feeds:
+        inputs = feed.inputs()
+        results = session.run(inputs) if session else {}
+        arrays = ({} if is_generated else inputs) | {name: results[name] for name in names}
+        for name in (name for name in changes.types if name in arrays):
+            for number in out_of_range(arrays[name], dtype := changes.types[name])[:1]:
+                raise GraftError(f"the check failed on {feed.label}: {name!r} has {number}, which {dtype} cannot hold")
 
 
 def _has(model: Model, name: str) -> bool:

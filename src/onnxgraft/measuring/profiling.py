@@ -1,6 +1,7 @@
 """Where a model spends its time, its arithmetic and its bytes."""
 
 import dataclasses
+import functools
 import importlib.util
 import itertools
 import re
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
 from onnxgraft.feeds.generated import generated_feed, generated_runs
 from onnxgraft.ir import Node, Tensor
+from onnxgraft.measuring.executions import Execution, executions_in, is_predictable, replay
 from onnxgraft.measuring.values import peak_bytes, typed
 from onnxgraft.measuring.workload import multiply_adds
 from onnxgraft.model import Model
@@ -71,16 +73,27 @@ def profiled(
     fix_sizes(model, {}, dims)
     for graph in model.graphs():
         graph.sort()
-    feeds, latency, times = [] if feed is None else feeds_for(model, feed), None, None
-    if importlib.util.find_spec("onnxruntime"):
-        plain = Session(model, optimized=True, threads=threads, providers=providers)
-        feeds = feeds or [next(generated_runs(plain.run_interruptibly, model, model, usual=True))[0]]
-        latency = statistics.fmean(_latency(plain, item.inputs()) for item in feeds)
-        del plain
-        session = Session(_marked(model), optimized=True, threads=threads, providers=providers, profile=True)
-        times = _kernel_times(session, feeds, latency)
-    inputs = feeds[0].inputs() if feeds else generated_feed(model, model, 1, 224)
-    return _summed(typed(model, inputs), inputs, latency, times)
+    feeds = [] if feed is None else feeds_for(model, feed)
+    if not importlib.util.find_spec("onnxruntime"):
+        inputs = feeds[0].inputs() if feeds else generated_feed(model, model, 1, 224)
+        return _summed(typed(model, inputs), inputs, None, None, None)
+    load = functools.partial(Session, threads=threads, providers=providers)
+    plain = load(model, optimized=True)
+    feeds = feeds or [next(generated_runs(plain.run_interruptibly, model, model, usual=True))[0]]
+    latency = statistics.fmean(_latency(plain, item.inputs()) for item in feeds)
+    del plain
+    marked = _marked(model)
+    times = _kernel_times(lambda: load(marked, optimized=True, profile=True), feeds, latency)
+    sized = typed(model, inputs := feeds[0].inputs())
+    # Without optimisations, the runtime runs the model's own nodes.
+    ran = None if is_predictable(sized.graph) else _executions(load(marked, profile=True), inputs, sized)
+    return _summed(sized, inputs, latency, times, ran)
+
+
+def _executions(session: Session, inputs: Mapping[str, Any], model: Model) -> dict[Node, Counter[Execution]]:
+    session.run_interruptibly(inputs)
+    found = executions_in(session.end_profile())
+    return {node: found[mark] for number, node in enumerate(model.graph.walk()) if (mark := f"@{number}@") in found}
 
 
 def _latency(session: Session, inputs: Mapping[str, Any]) -> float:
@@ -101,18 +114,25 @@ def _marked(model: Model) -> Model:
     return copy
 
 
-def _kernel_times(session: Session, feeds: list[Feed], latency: float) -> dict[_Kernel, float]:
-    rounds = min(max(int(_LEAST_SECONDS / latency / len(feeds)), _LEAST_ROUNDS), _MOST_ROUNDS)
-    for inputs in (feed.inputs() for feed in feeds):
-        for _ in range(1 + rounds):
-            session.run_interruptibly(inputs)
-    runs = list(_runs_in(session.end_profile()))
+def _kernel_times(load: Callable[[], Session], feeds: list[Feed], latency: float) -> dict[_Kernel, float]:
+    """The profiler holds all its events in memory and cannot be restarted, so each session takes only some feeds."""
+    rounds = max(int(min(_LEAST_SECONDS / latency, _MOST_ROUNDS) / len(feeds)), _LEAST_ROUNDS)
+    step = (1 + _MOST_ROUNDS) // (1 + rounds)
     times: dict[_Kernel, float] = defaultdict(float)
-    for start in range(0, len(runs), 1 + rounds):
-        warm = runs[start + 1 : start + 1 + rounds]
-        for kernel in dict.fromkeys(itertools.chain(*warm)):
-            times[kernel] += statistics.median(run[kernel] for run in warm) / 1e6 / len(feeds)
+    for first in range(0, len(feeds), step):
+        runs = _profiled_runs(load(), feeds[first : first + step], 1 + rounds)
+        for start in range(0, len(runs), 1 + rounds):
+            warm = runs[start + 1 : start + 1 + rounds]
+            for kernel in dict.fromkeys(itertools.chain(*warm)):
+                times[kernel] += statistics.median(run[kernel] for run in warm) / 1e6 / len(feeds)
     return times
+
+
+def _profiled_runs(session: Session, feeds: list[Feed], rounds: int) -> list[Counter[_Kernel]]:
+    for inputs in (feed.inputs() for feed in feeds):
+        for _ in range(rounds):
+            session.run_interruptibly(inputs)
+    return list(_runs_in(session.end_profile()))
 
 
 def _runs_in(events: Iterable[dict[str, Any]]) -> Iterator[Counter[_Kernel]]:
@@ -134,11 +154,16 @@ def _runs_in(events: Iterable[dict[str, Any]]) -> Iterator[Counter[_Kernel]]:
 
 
 def _summed(
-    model: Model, inputs: Mapping[str, Any], latency: float | None, times: dict[_Kernel, float] | None
+    model: Model,
+    inputs: Mapping[str, Any],
+    latency: float | None,
+    times: dict[_Kernel, float] | None,
+    ran: Mapping[Node, Counter[Execution]] | None,
 ) -> Profile:
     nodes = list(model.graph.walk())
     names = [node.name or next((value.name for value in node.outputs), "") for node in nodes]
-    work = _work_by_kernel(nodes, times or {})
+    counted = {node: multiply_adds(node) for node in nodes} if ran is None else replay(model.graph, ran)
+    work = _work_by_kernel(nodes, times or {}, counted)
     peak, layers = peak_bytes(model.graph), _layers(model, nodes)
 
     def shares(name_of: Callable[[_Kernel], str], counts: Mapping[str, int] | None = None) -> tuple[Share, ...]:
@@ -173,7 +198,9 @@ def _summed(
     )
 
 
-def _work_by_kernel(nodes: list[Node], times: Mapping[_Kernel, float]) -> dict[_Kernel, tuple[int, int]]:
+def _work_by_kernel(
+    nodes: list[Node], times: Mapping[_Kernel, float], counted: Mapping[Node, int]
+) -> dict[_Kernel, tuple[int, int]]:
     """Multiply-adds and weight bytes. A node that the runtime has fused or folded away counts to the next one."""
     home = {nodes[kernel.number]: kernel for kernel in sorted(times, key=times.__getitem__)}
     for number, node in reversed(list(enumerate(nodes))):
@@ -186,7 +213,7 @@ def _work_by_kernel(nodes: list[Node], times: Mapping[_Kernel, float]) -> dict[_
         weights = {data for value in node.inputs if isinstance(data := value.const or value.default, Tensor)} - seen
         seen |= weights
         count, size = work.get(home[node], (0, 0))
-        work[home[node]] = count + multiply_adds(node), size + sum(data.nbytes for data in weights)
+        work[home[node]] = count + counted[node], size + sum(data.nbytes for data in weights)
     return work
 
 

@@ -1,14 +1,16 @@
 """Changing the names, types and layouts of a model's inputs and outputs, and making inputs constants."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import numpy.typing as npt
 
-from onnxgraft.errors import GraftError, did_you_mean
+from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.ir import Array, DType, Graph, Node, Tensor, Type, Value
 from onnxgraft.ir.dim import symbol
 from onnxgraft.ir.types import written
+from onnxgraft.ops import traits
 
 _TYPES = {str(dtype): dtype for dtype in DType if dtype.is_float or dtype.is_integer or dtype == DType.BOOL}
 _TYPES |= {"float32": DType.FLOAT, "float64": DType.DOUBLE}
@@ -66,6 +68,22 @@ def retype(graph: Graph, name: str, dtype: DType) -> DType:
 
     _through(graph, value, Type(dtype, value.shape), cast(own), cast(dtype))
     return own
+
+
+def warn_of_unreachable_rows(graph: Graph, name: str, dtype: DType) -> None:
+    """If an input, such as tokens, chooses among more rows than this type can count."""
+
+    def passes(node: Node, value: Value) -> bool:
+        return node.op == "Cast" or value in traits.operands(node, traits.Trait.MOVED)
+
+    inputs = [value for value in graph.inputs if value.name == name and dtype.is_integer]
+    for value in traits.downstream(inputs, passes):
+        for node in (node for node in value.readers if node.op == "Gather" and not node.is_opaque):
+            table, most = node.inputs[0].const, np.iinfo(dtype.numpy).max
+            if table and node["axis"] == 0 and table.shape[:1] > (most + 1,):
+                message = f"{name!r} chooses among {table.shape[0]:,} rows, but {dtype} ends at {most:,}"
+                warnings.warn(message, GraftWarning, stacklevel=3)
+                return
 
 
 def move_channels(graph: Graph, name: str, *, last: bool) -> None:

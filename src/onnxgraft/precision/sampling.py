@@ -2,25 +2,34 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.feed import Feed, feeds_for
+from onnxgraft.ir import Array, DType, Value
+from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring.gauges import as_array
 from onnxgraft.measuring.reference import Reference, Terms
+from onnxgraft.measuring.values import can_hoist, hoisted
 from onnxgraft.model import Model
-from onnxgraft.runtime.session import RefusalError
+from onnxgraft.ops import Builder, traits
+from onnxgraft.rewrite.dead import prune_model
+from onnxgraft.rewrite.inline import inline_functions
+from onnxgraft.runtime.session import RefusalError, Session
 
 
 def checked_reference(model: Model, terms: Terms) -> Reference:
     assert terms.feed is not None
     feeds = _at_least_two(model, feeds_for(model, terms.feed))
+    infinite: dict[Feed, list[str]] = {}
     for feed in feeds:
-        for name in _holding_nan(feed.inputs()):
+        for name in _holding(np.isnan, inputs := feed.inputs()):
             raise GraftError(f"{feed.label}: the input {name!r} holds NaN")
+        if names := _holding(np.isinf, inputs):
+            infinite[feed] = names
     try:
         reference = Reference(model, model, ("the model", "the quantised model"), terms, measured=True, feeds=feeds)
     except RefusalError as error:
@@ -28,13 +37,22 @@ def checked_reference(model: Model, terms: Terms) -> Reference:
             raise
         raise GraftError(f"{error}. Without a feed nothing is run, so it can be quantised that way") from None
     for feed, steps, unrepeatable in reference.runs:
-        for name in (name for name in _holding_nan(steps()[0]) if name in reference.outputs):
+        for name in (name for name in _holding(np.isnan, steps()[0]) if name in reference.outputs):
+            for cause in infinite.get(feed, ()):
+                raise GraftError(f"{feed.label}: the input {cause!r} holds infinity, and the model gives NaN")
             raise GraftError(f"{feed.label}: the model itself gives NaN in {name!r}; `compare --values` finds where")
         for name in unrepeatable:
             raise GraftError(
                 f"the output {name!r} differs between two runs on {feed.label}, through an operator that we do not "
                 "know, so no error can be measured. Quantise without a feed"
             )
+    if spoiling := _reaching_products(model, infinite):
+        names, more = infinite[spoiling[0]], f" (and {len(spoiling) - 1:,} more)" * (len(spoiling) > 1)
+        message = (
+            f"{spoiling[0].label}{more}: the infinity in {' or '.join(map(repr, names))} reaches a product, "
+            "which may then stay in float; leave such samples out, unless real inputs are like them"
+        )
+        warnings.warn(message, GraftWarning, stacklevel=4)
     return reference
 
 
@@ -48,9 +66,38 @@ def halves_of(feeds: Sequence[Feed]) -> tuple[list[Feed], list[Feed]]:
     return fitting, [feed for feed in feeds if feed not in fitting] or fitting
 
 
-def _holding_nan(values: Mapping[str, Any]) -> list[str]:
+def _holding(test: Callable[[Array], Array], values: Mapping[str, Any]) -> list[str]:
     arrays = {name: as_array(data) for name, data in values.items()}
-    return [name for name, x in arrays.items() if x is not None and x.dtype.kind == "f" and np.isnan(x).any()]
+    return [name for name, x in arrays.items() if x is not None and x.dtype.kind == "f" and test(x).any()]
+
+
+def _reaching_products(model: Model, infinite: Mapping[Feed, list[str]]) -> list[Feed]:
+    """The feeds whose infinities get as far as a product. Those of a mask end before, as in a Softmax."""
+    if not infinite:
+        return []
+    inline_functions(copy := model.copy())
+    inputs = [value for value in copy.graph.inputs if any(value.name in names for names in infinite.values())]
+    factors = [
+        value
+        for value in traits.downstream(inputs, lambda node, _: not traits.multiplies(node))
+        if any(traits.multiplies(node) and value in node.inputs[:2] for node in value.readers)
+    ]
+    if not (alarms := [_nan_unless_finite(value) for value in factors if value.graph and can_hoist(value.graph)]):
+        return []
+    for number, value in enumerate(alarms):
+        value.name, value.dtype, value.shape = f"alarm {number}", DType.FLOAT, (-1,)
+    copy.graph.outputs = alarms
+    prune_model(copy)
+    settle_names(copy.graph)
+    session = Session(copy, isolated=True)
+    return [feed for feed in infinite if _holding(np.isnan, session.run(feed.inputs()))]
+
+
+def _nan_unless_finite(value: Value) -> Value:
+    assert value.graph
+    op = Builder(value.graph)
+    flat = op.Cast(op.Reshape(value, [-1]), to=int(DType.FLOAT))
+    return hoisted(op.ReduceSum(op.Sub(flat, flat)))
 
 
 def _at_least_two(model: Model, feeds: Sequence[Feed]) -> Sequence[Feed]:

@@ -3,7 +3,6 @@
 import importlib
 import json
 import re
-import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +12,13 @@ from typing import Any
 
 from onnxgraft.errors import GraftError
 from onnxgraft.errors.arguments import listed
+from onnxgraft.io import temporary
 from onnxgraft.ir.calls import check_inlined_size
 from onnxgraft.model import Model
 from onnxgraft.runtime.engine import Engine
 from onnxgraft.runtime.worker import Worker
+
+_CPU = ["CPUExecutionProvider"]
 
 
 class RefusalError(GraftError):
@@ -69,16 +71,19 @@ class Session:
         isolated: bool = False,
     ) -> None:
         runtime = optional_module("onnxruntime")
-        chosen = _providers(providers or ["CPUExecutionProvider"], runtime.get_available_providers())
+        chosen = _providers(providers or _CPU, runtime.get_available_providers())
         if threads is not None and (type(threads) is not int or threads < 1):
             raise GraftError(f"`threads` is a number from 1 up, not {threads!r}")
         check_inlined_size(model.graph, model.functions)
         self._label = label
         self.outputs = [value.name for value in model.graph.outputs]
-        # The runtime may map the weights, so the folder lives as long as the session.
-        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        remove_folder = weakref.finalize(self, folder.cleanup)
-        model.save(path := Path(folder.name, "model.onnx"), external_data=False)
+        with temporary.keeping(f"a copy of {label}"):
+            remove_folder = weakref.finalize(self, temporary.remove, folder := temporary.new_folder())
+            try:
+                model.save(path := folder / "model.onnx", external_data=False)
+            except GraftError:
+                remove_folder()
+                raise
         self._engine = Worker.take() if isolated else Engine()
         if isinstance(self._engine, Worker):
             weakref.finalize(self, self._engine.give_back)
@@ -87,6 +92,9 @@ class Session:
         except Exception as error:  # its exceptions share no base
             remove_folder()
             raise RefusalError(f"ONNX Runtime cannot load {label}: {_reason(error).replace(str(path), 'it')}") from None
+        # So that even a kill leaves no copy. The profiler writes there, and other providers may read it again.
+        if chosen == _CPU and not profile:
+            temporary.remove(folder)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         engine = self._engine
@@ -120,4 +128,9 @@ class Session:
 
     def end_profile(self) -> list[dict[str, Any]]:
         """The events that the runtime's profiler has recorded."""
-        return list(json.loads(Path(self._call("end_profile")).read_text("utf-8", "replace"), strict=False))
+        with temporary.keeping("the profile"):
+            text = Path(self._call("end_profile")).read_text("utf-8", "replace")
+        # The runtime does not say when a write fails.
+        if not text.rstrip().endswith("\n]"):
+            raise temporary.no_room("the profile", "it was cut short")
+        return list(json.loads(text, strict=False))

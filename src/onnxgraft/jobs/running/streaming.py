@@ -1,5 +1,6 @@
 """Running a streaming model as if it took whole utterances."""
 
+import contextlib
 import tempfile
 from collections.abc import Container, Iterator
 from typing import IO
@@ -10,6 +11,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.feeds.intake import Intake, Pieces, Sample
 from onnxgraft.interface.inputs import IVECTOR
 from onnxgraft.interface.streaming import METADATA_KEY, Description
+from onnxgraft.io.temporary import keeping
 from onnxgraft.ir import Array
 from onnxgraft.jobs.running.results import Blocks, Result
 from onnxgraft.jobs.running.runner import Runner, Settings
@@ -57,10 +59,13 @@ class StreamRunner(Runner):
         file, rows, dim = tempfile.SpooledTemporaryFile(_BLOCK_BYTES), 0, 0  # noqa: SIM115
         try:
             for scores in (scores for utterance in batch for scores in self._scores(*utterance)):
-                file.write(scores.tobytes())
+                with keeping("the scores"):
+                    file.write(scores.tobytes())
+                    file.flush()
                 rows, dim = rows + len(scores), scores.shape[1]
         except BaseException:
-            file.close()
+            with contextlib.suppress(OSError):
+                file.close()
             raise
         return Blocks((len(batch), rows // len(batch), dim), np.dtype(np.float32), _rows_in(file, dim))
 

@@ -1,0 +1,32 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import onnxgraft
+from onnxgraft import GraftError, GraftWarning
+from tests.support.rule_cases import build
+
+
+def quantized(nodes, number):
+    feed = [{"x": np.random.default_rng(seed).normal(size=(4, 64)).astype("f")} for seed in range(3)]
+    feed[1]["x"][0, 3] = number
+    return onnxgraft.quantize(build(f"(float[4,64] x) => (float[4,64] y) {{ {nodes} }}", 18), feed=feed)
+
+
+def test_an_infinity_that_reaches_a_product_is_named():
+    with pytest.warns(GraftWarning) as said:
+        quantized("a = Relu(x)  b = MatMul(a, w[64,64])  y = Tanh(b)", np.inf)
+    assert str(said[0].message).startswith("feed 2: the infinity in 'x' reaches a product")
+
+
+def test_an_infinity_that_gives_nan_is_named():
+    with pytest.raises(GraftError, match="feed 2: the input 'x' holds infinity, and the model gives NaN"):
+        quantized("a = Softmax(x)  y = MatMul(a, w[64,64])", np.inf)
+
+
+def test_a_mask_is_no_fault():
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        quantized("a = Softmax(x)  y = MatMul(a, w[64,64])", -np.inf)
+    assert not [warning for warning in said if "infinity" in str(warning.message)]
