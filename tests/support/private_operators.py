@@ -67,7 +67,8 @@ CASES = [
     *(f"""(float[N,3,32] q, float[N,3,16] x, float[N,1,5,16] k, int32[N] last) => (float y, float y1, float y2) {{
         t = Cast<to=6>(3)  row = Reshape([{hidden},0.5,0], [1,1,1,3])  b = Expand(row, [1,2,3,3])
         y, y1, y2 = GroupQueryAttention<num_heads=2, kv_num_heads=1{more}>(q, x, x, k, k, last, t, , , , b) }}"""
-      for hidden, more in (("-3.4028235e38", ""), ("-3.4028235e38", ", softcap=5.0"), ("-1e30", ""))),
+      for hidden, more in (("-3.4028235e38", ""), ("-3.4028235e38", ", softcap=5.0"), ("-1e30", ""),
+                           ("0.0", ", local_window_size=2, smooth_softmax=1"))),
     '(float[N,8] x) => (float y) { y = FusedGemm<activation="Relu", transB=1>(x, w[4,8], w[4]) }',
 ]  # fmt: skip
 # These have no lowering.

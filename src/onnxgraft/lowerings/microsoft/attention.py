@@ -159,14 +159,16 @@ def group_query_attention(op: RuleBuilder, node: Node) -> Sequence[Value]:
     scores = op.Reshape(scores, [0, heads, -1, 0])
     if node["softcap"]:
         scores = op.Mul(op.Tanh(op.Div(scores, node["softcap"])), node["softcap"])
-    behind = op.Sub(op.Unsqueeze(positions, axes=[1, 3]), places)
+    # The runtime has two kernels, which differ in what they give for padding.
+    is_tiled = queries.dtype == DType.FLOAT and not (node["softcap"] or sinks or node["smooth_softmax"] == 1)
+    behind = op.Sub(op.Unsqueeze(positions if is_tiled else op.Min(positions, last), axes=[1, 3]), places)
     hidden = op.Or(op.Less(behind, 0), op.Greater(places, op.Unsqueeze(last, axes=[2, 3])))
     if windowed := node.attributes.get("local_window_size", -1) >= 0:
         hidden = op.Or(hidden, op.Greater(behind, node["local_window_size"] - 1))
     if bias:  # which ends with the tokens so far, where a cache of fixed size does not
         bias = op.Gather(bias, op.Min(places, op.Sub(total, 1)), axis=3)
         scores = op.Add(widened(op, scores), widened(op, bias))
-        if queries.dtype == DType.FLOAT and not node["softcap"]:  # then the kernel takes the lowest number as a mask
+        if is_tiled:  # this one takes the lowest number as a mask
             hidden = op.Or(hidden, op.And(op.LessOrEqual(scores, _lowest(scores)), op.Greater(total, 1)))
     weights = _softmax(op, node, op.Where(hidden, -math.inf if bias else _lowest(scores), scores), sinks)
     if windowed or bias:  # which may leave a padding token with no key at all
