@@ -21,7 +21,7 @@ def read_npy(path: str) -> Array:
         raise GraftError(f"{path}: {error.strerror}") from None
     except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
         if "Python objects" in str(error):
-            raise GraftError(f"{path}: it {_OBJECTS}") from None
+            raise GraftError(f"{path}: not a whole .npy file of numbers: it {_OBJECTS}") from None
         raise GraftError(f"{path}: not a whole .npy file of numbers; write one with numpy.save") from None
 
 
@@ -35,7 +35,7 @@ def read_npz(path: str) -> dict[str, Array]:
     except MemoryError:
         raise GraftError(f"{path}: its arrays do not fit in memory, or it is damaged") from None
     except (EOFError, zipfile.BadZipFile, zlib.error):
-        raise GraftError(f"{path}: the file is cut short or damaged; write or copy it again") from None
+        raise GraftError(f"{path}: not an .npz file: it is cut short or damaged; write or copy it again") from None
     except (ValueError, TypeError, AttributeError, RuntimeError) as error:
         if "Object arrays" in str(error):
             raise GraftError(f"{path}: one of its arrays {_OBJECTS}") from None
