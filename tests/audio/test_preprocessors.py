@@ -44,7 +44,12 @@ def test_the_command_takes_the_folder_or_the_file(cli):
 
 @pytest.mark.parametrize(
     ("kind", "more", "cause"),
-    [("Clap", {}, "ClapFeatureExtractor"), ("Whisper", {"dither": 1e-4}, "dither"), ("AST", {"novelty": 1}, "novelty")],
+    [
+        ("Clap", {}, "ClapFeatureExtractor"),
+        ("Whisper", {"dither": 1e-4}, "dither"),
+        ("Whisper", {"n_fft": 0}, "n_fft"),
+        ("AST", {"novelty": 1}, "novelty"),
+    ],
 )
 def test_what_we_would_not_honour_is_refused_by_name(kind, more, cause, tmp_path):
     with pytest.raises(GraftError, match=cause):

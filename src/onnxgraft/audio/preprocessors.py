@@ -116,6 +116,7 @@ def _whisper(
     n_fft: int = 400,
     padding_value: float = 0.0,
 ) -> ModelProto:
+    require_count("n_fft", n_fft, MAX_FRAME, 2)
     samples = chunk_length * sampling_rate
     require_count("the samples of chunk_length", samples, 2**28, max(n_fft, hop_length + 1))
     return whisper_front_end(feature_size, sampling_rate, Framing(n_fft, hop_length), samples, lengths, padding_value)

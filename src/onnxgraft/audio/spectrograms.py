@@ -46,7 +46,7 @@ def whisper_front_end(
     n_mels: int, sample_rate: int, framing: Framing, samples: int, lengths: bool, padding: float = 0.0
 ) -> ModelProto:
     # transformers spreads the bins evenly up to half the rate, as if the rate and the FFT's length were even.
-    filters = mel_filterbank(max(framing.length // 2 * 2, 1), n_mels, max(sample_rate // 2 * 2, 1), fmax=8000)
+    filters = mel_filterbank(framing.length // 2 * 2, n_mels, sample_rate // 2 * 2, fmax=8000)
     margin, frames = framing.length // 2, (samples - framing.length % 2) // framing.hop
     op = ModelBuilder("whisper")
     sound = waveform_input(op, lengths)
