@@ -32,6 +32,7 @@ from onnxgraft.targets import Target
 # By `--to`: the scheme for which channels are equalised, how many rows of each layer's input are kept, and what a
 # share of the time counts against one of the size.
 _AIMS = {"int8": (Scheme(8), 256, 2.0), "int4": (Scheme(4, (1, BLOCK)), 4096, 0.05)}
+_LEAST_SAMPLES = 128
 
 
 def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int:
@@ -60,7 +61,7 @@ class IntegerNarrowing:
                 advice = "so their error is not measured; add feeds that take the other branches"
                 warnings.warn(f"{message}, {advice}", GraftWarning, stacklevel=1)
         state = set(pairs_of_state(base).values())
-        batches = (x for x in self._float_inputs() if x.name not in state and (x.shape or (None,))[0] != 1)
+        batches = (x for x in self._float_inputs() if x.name not in state and _may_be_batch(x))
         self._fits = fit_layers(layers, Setting(target, observed, following_the_level(batches), unproven), aim)
         self._exact = list(filter(emission.is_exact_in_half, left))
         self.left: list[Left] = [why for value, why in left.items() if value not in self._exact]
@@ -117,5 +118,11 @@ class IntegerNarrowing:
         return shop.twin.finished()
 
 
+def _may_be_batch(value: Value) -> bool:
+    return value.shape is None or (value.rank > 1 and value.dims[0] != 1)
+
+
 def _is_sound(value: Value) -> bool:
-    return may_be_waveform(value) and len(value.shape or ()) <= 3
+    length = (value.shape or (None,))[-1]
+    is_long = not isinstance(length, int) or length >= _LEAST_SAMPLES
+    return may_be_waveform(value) and len(value.shape or ()) <= 3 and is_long
