@@ -146,3 +146,38 @@ def test_the_command(cli):
     assert done.out.index("cached") < done.out.index("After") < done.out.index("tokens")
     assert "no number" in cli("adapt", "m.onnx", "-o", "o.onnx", "--set", "cached=yes").err
     assert cli("adapt", "m.onnx", "-o", "o.onnx", "--rename", "ids").status == 2
+
+
+def opened(text, opset=18):
+    return onnxgraft.adapt(parse(text, opset, 10), dynamic_batch=True)
+
+
+@pytest.mark.parametrize(
+    "drawn", ["s = Shape(x)  z = ConstantOfShape(s)  r = RandomNormalLike(z)", "r = RandomUniform<shape=[1,4]>()"]
+)
+def test_each_item_gets_noise_of_its_own(drawn):
+    result = opened(f"(float[1,4] x) => (float[1,4] y) {{ {drawn}  y = Add(x, r) }}")
+    assert not np.array_equal(*run(result, {"x": np.zeros((2, 4), "f")})[0])
+
+
+def test_an_output_made_from_the_shape_gets_the_batch():
+    result = opened(
+        "(float[1,T] x) => (float[1,T] y, float[1,T] m) { y = Relu(x)  s = Shape(x)  m = ConstantOfShape(s) }"
+    )
+    assert run(result, {"x": np.zeros((3, 5), "f")})[1].shape == (3, 5)
+
+
+def test_the_lengths_of_an_attention_are_repeated():
+    text = "(float[1,2,3,4] x) => (float[1,2,3,4] y) <int64[1] n = {2}> { y = Attention(x, x, x, , , , n) }"
+    assert run(opened(text, 24), {"x": np.ones((3, 2, 3, 4), "f")})[0].shape == (3, 2, 3, 4)
+
+
+def test_what_cannot_be_opened_or_typed_is_refused():
+    norm = """(float[1,2,3] x) => (float[1,2,3] y) <float[2] w = {1, 2}> {
+        y, a, b, c, d = BatchNormalization(x, w, w, w, w) }"""
+    with pytest.raises(onnxgraft.GraftError, match="over the whole batch"):
+        opened(norm, 12)
+    with pytest.raises(onnxgraft.GraftError, match="optimize --input-shape x:1,-1"):
+        opened("(float[N,4] x) => (float[N,4] y) { y = Relu(x) }")
+    with pytest.raises(onnxgraft.GraftError, match="opset 11 does not have it from bfloat16"):
+        onnxgraft.adapt(parse("(float[2] x) => (float[2] y) { y = Relu(x) }", 11), types={"x": "bfloat16"})

@@ -15,7 +15,7 @@ class GraftWarning(UserWarning):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
-    closest = difflib.get_close_matches(word, list(choices), n=3, cutoff=0.4)
+    closest = difflib.get_close_matches(word, list(dict.fromkeys(choices)), n=3, cutoff=0.4)
     return f"; did you mean {', '.join(map(repr, closest))}?" if closest else ""
 
 

@@ -113,6 +113,11 @@ class Value:
         return self._source is not None and bool(self._source.doc_string or self._source.metadata_props)
 
     @property
+    def has_negative_size(self) -> bool:
+        """Whether the file writes an open size as -1, which onnx's checker takes for a false number."""
+        return self._source is not None and any(dim.dim_value < 0 for dim in self._source.type.tensor_type.shape.dim)
+
+    @property
     def awaits_type(self) -> bool:
         """For an output: whether it was made one by hand, and nobody has said what its type is."""
         declared = self.declared

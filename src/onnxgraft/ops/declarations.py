@@ -85,7 +85,7 @@ def as_proven(value: Value, _: Role) -> Type:
 def needed(value: Value, role: Role, *, sharpen: bool = False) -> Type | None:
     """Only what a file needs: the interface, and what inference cannot tell. False sizes of outputs are corrected.
 
-    With `sharpen`, an output also gets the numbers that were found for its named sizes.
+    With `sharpen`, an output also gets the numbers that were found for its named or open sizes.
     """
     if role is Role.INNER:
         if value.shape is None and value.is_declared:
@@ -127,10 +127,11 @@ def _corrected(value: Value, sharpen: bool) -> Type:
     if len(found) != len(declared.shape):
         return declared.with_shape(tuple(size if isinstance(size, int) else -1 for size in found))
     pairs = zip(declared.written_shape or (), declared.shape, found, strict=True)
-    # A size without a name may be written as -1, which onnx's checker takes for a false number.
+    believed = (str,) if value.has_negative_size else (str, type(None))
     return declared.with_shape(
         tuple(
-            new if isinstance(new, int) and (sharpen or not isinstance(said, str)) else old for said, old, new in pairs
+            new if isinstance(new, int) and (sharpen or not isinstance(said, believed)) else old
+            for said, old, new in pairs
         )
     )
 
