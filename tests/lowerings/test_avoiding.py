@@ -70,6 +70,14 @@ STANDARD = [
     (13, "(float[N] x) => (float y) { n = Size(x)  f = Cast<to=1>(n)  y = Range(f, -100.0, -0.1) }"),
     (13, "(float[4,N] x, float[2,N] u) => (float y) { i = Reshape([1,2], [2,1])  y = ScatterND(x, i, u) }"),
     (13, "(float[T,N] x, float[1,N] u) => (float y) { i = Reshape([0], [1,1])  y = ScatterND(x, i, u) }"),
+    *(
+        (13, f"(float[T,2,N] x, float[{u},N] u) => (float y) {{ i = Reshape({i})  y = ScatterND(x, i, u) }}")
+        for u, i in (("1,2", "[-1], [1,1]"), ("2,2", "[1,0], [2,1]"), ("3", "[-1,0,-2,-1,-2,0], [3,2]"))
+    ),
+    *(
+        (11, f"(int64[N] x) => (int64 y) {{ n = Size(x)  y = Range({ends}) }}")
+        for ends in ("0, n, 9223372036854775807", "n, 0, -9223372036854775807")
+    ),
     (
         16,
         """(float[2,3,N] x, float[2,N] u) => (float y) {
@@ -155,6 +163,21 @@ def test_what_cannot_be_lowered_is_named_and_nothing_is_written(cli, tmp_path):
 def test_softplus_keeps_its_digits_far_out():
     model, feed = build("(float[N] x) => (float y) { y = Softplus(x) }", 17), {"x": np.arange(-80, 80, dtype="f4")}
     np.testing.assert_allclose(run(optimize(model, avoid=["Softplus"]), feed)[0], run(model, feed)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "name"), [("f4", "float"), ("f2", "float16"), ("f8", "double")])
+@pytest.mark.parametrize("how", [{"avoid": ["Attention"]}, {"opset": 21}])
+def test_attention_on_left_padding(dtype, name, how):
+    model = build(f"({name}[1,2,3,4] x, {name}[3,3] m) => ({name} y) {{ y = Attention<is_causal=1>(x, x, x, m) }}", 23)
+    feed = feed_for(model, 2) | {"m": np.array([[np.finfo(dtype).min] * 2 + [0]] * 3, dtype)}
+    assert_same(run(optimize(model, **how), feed), run(model, feed))
+
+
+def test_a_past_without_a_present_is_refused():
+    node = "MultiHeadAttention<num_heads=2>(x, x, x, , , , p, p)"
+    model, _ = private_model(f"(float[N,3,8] x, float[N,2,2,4] p) => (float y) {{ y = {node} }}")
+    with pytest.raises(GraftError, match="outputs for the present"):
+        optimize(model, avoid=["com.microsoft"])
 
 
 @pytest.mark.parametrize(("operator", "opset", "needed"), [("Softmax", 11, 13), ("Relu", 13, 14), ("Elu", 7, 9)])

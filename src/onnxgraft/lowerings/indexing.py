@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxgraft.ir import DType, Node, Value
+from onnxgraft.ir import Array, DType, Node, Shape, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.lowerings.lowering import cast_like, counting, cut, in_shape, lowering, require, require_opset, widened
 from onnxgraft.ops.layout import fixed, split_sizes
@@ -13,6 +13,7 @@ from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder
 
 _REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_MOST_RUNS = 16
 
 
 @lowering("Split")
@@ -100,21 +101,42 @@ def scatter_nd(op: RuleBuilder, node: Node) -> Value:
         return data
     depth = places.shape[-1]
     sizes, rest = data.dims[:depth], data.dims[depth:]
-    if depth == 1 and places.min() >= 0:
-        rows = places.ravel()
-    else:
-        bounds = np.array(fixed(sizes))
-        require(((-bounds <= places) & (places < bounds)).all(), "an index is out of range")
-        rows = np.ravel_multi_index(tuple((places % bounds).reshape(-1, depth).T), tuple(bounds))
-    require(dims.high(count := dims.product(sizes)) > rows.max(), "an index is out of range")
+    rows, count = _rows(places, sizes), dims.product(sizes)
     require(len(np.unique(rows)) == len(rows), "it writes to one place twice")
     old, new = in_shape(op, data, (count, *rest)), in_shape(op, updates, (len(rows), *rest))
     if reduction != "none":
         require(reduction in _REDUCTIONS, f"we do not support its reduction {reduction!r}")
         new = op.node(_REDUCTIONS[reduction], op.Gather(old, rows), new).output
-    if (np.diff(rows) == 1).all():
-        before, after = cut(op, old, 0, 0, int(rows[0])), cut(op, old, 0, int(rows[-1]) + 1, dims.LARGEST_SIZE)
-        return in_shape(op, op.Concat(before, new, after, axis=0), data.dims)
-    sources = np.arange(*fixed((count,)))
-    sources[rows] = len(sources) + np.arange(len(rows))
+    if not isinstance(count, int) or (np.diff(rows) == 1).all():
+        return in_shape(op, _spliced(op, old, new, rows), data.dims)
+    sources = np.arange(count)
+    sources[rows] = count + np.arange(len(rows))
     return in_shape(op, op.Gather(op.Concat(old, new, axis=0), sources), data.dims)
+
+
+def _rows(places: Array, sizes: Shape) -> Array:
+    """Where the first axis is open, negative places stay negative."""
+    first, *others = places.reshape(-1, len(sizes)).T
+    longest = dims.high(sizes[0])
+    require(-longest <= first.min() and first.max() < longest, "an index is out of range")
+    is_open = not isinstance(sizes[0], int) and (first.min() >= 0 or first.max() < 0)
+    rows: Array = first if is_open else first % fixed(sizes[:1])[0]
+    for place, size in zip(others, fixed(sizes[1:]), strict=True):
+        require(-size <= place.min() and place.max() < size, "an index is out of range")
+        rows = rows * size + place % size
+    return rows
+
+
+def _spliced(op: RuleBuilder, old: Value, new: Value, rows: Array) -> Value:
+    """Each run of rows, between what is kept of the old ones."""
+    breaks = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+    runs = sorted((int(rows[start]), start, end) for start, end in itertools.pairwise(breaks))
+    if len(runs) > _MOST_RUNS:
+        raise Unknown("it writes to many places of an open axis")
+    parts, reached = [], 0
+    for row, start, end in runs:
+        parts += [cut(op, old, 0, reached, row), cut(op, new, 0, start, end)]
+        reached = row + end - start
+    if reached:  # or it has counted up to the end
+        parts.append(cut(op, old, 0, reached, dims.LARGEST_SIZE))
+    return op.Concat(*parts, axis=0)

@@ -42,12 +42,14 @@ def range_of_steps(op: RuleBuilder, node: Node) -> Value:
 
 def _length(op: RuleBuilder, node: Node) -> Value:
     with contextlib.suppress(Unknown):
-        return op.sizes(node.output.dims)
+        if abs(node.inputs[2].numpy().item()) <= dims.LARGEST_SIZE:  # or rounding the length up could overflow
+            return op.sizes(node.output.dims)
     is_float = dtype_of(node.output).is_float
     start, limit, step = (op.Cast(x, to=int(DType.DOUBLE if is_float else DType.INT64)) for x in node.inputs)
     span = op.Sub(limit, start)
     if is_float:
         count = op.Cast(op.Ceil(op.Div(span, step)), to=int(DType.INT64))
     else:
-        count = op.Div(op.Add(span, op.Sub(step, op.Sign(step))), step)
+        count = op.Add(op.Div(op.Sub(span, op.Sign(step)), step), 1)
+        count = op.Where(op.Equal(op.Sign(span), op.Sign(step)), count, 0)
     return op.Reshape(op.Where(op.Greater(count, 0), count, 0), [1])

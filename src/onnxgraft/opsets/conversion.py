@@ -15,12 +15,12 @@ from onnxgraft.ops import Builder, Inference
 from onnxgraft.ops.declarations import inferring, needed
 from onnxgraft.opsets import schemas, withdrawn
 from onnxgraft.opsets.adapters import DOWN, NEWEST, OLDEST, UP, adapters_between, next_change, require, usable
+from onnxgraft.opsets.attention import follow_the_runtime
 from onnxgraft.opsets.functions import specialize
 from onnxgraft.opsets.ir_versions import oldest_ir_version
 from onnxgraft.rewrite.dead import release
 from onnxgraft.rewrite.heritage import name_new_nodes
 from onnxgraft.rewrite.inline import take_place
-from onnxgraft.targets.cpu.kernels import mask_as_the_runtime_does
 
 CONVERTIBLE_DOMAINS = ("", "ai.onnx.ml")
 
@@ -194,7 +194,7 @@ class _Conversion:
         _, results = instantiate(node, function, body)
         self._inference.graph(body)
         if node.op == "Attention" and (node["is_causal"] or node.input(3)):
-            mask_as_the_runtime_does(Builder(body, self._inference))
+            follow_the_runtime(Builder(body, self._inference))
         inner = list(body.walk())
         self._narrowed.update(part.op_type for part in inner)
         for value in body.initializers:

@@ -46,8 +46,8 @@ def resize_by_whole_scales(op: RuleBuilder, node: Node) -> Value | None:
     if not all(isinstance(scale, int) and scale > 0 for scale in scales):
         return None
     # The runtime multiplies in float32. A power of two then rounds only a side that is longer than any picture's.
-    is_picture = x.rank >= 4 and all(scale in _POWERS_OF_TWO for scale in scales)
-    if not is_picture and max(map(dims.high, node.output.dims), default=0) > _EXACT_IN_FLOAT:
+    is_picture = x.rank >= 4 and _POWERS_OF_TWO.issuperset(scales) and scales.count(1) <= x.rank - 2
+    if max(map(dims.low if is_picture else dims.high, node.output.dims), default=0) > _EXACT_IN_FLOAT:
         return None
     return op.like(node, x, node.inputs[1], op.constant(np.array(scales, np.float32))).output
 

@@ -101,6 +101,8 @@ def multi_head_attention(op: RuleBuilder, node: Node) -> Sequence[Value]:
     check_attributes(node, "mask_filter_value num_heads scale unidirectional")
     queries, keys, values, shifts, mask, bias, *past = operands(node, 8, required=1)
     require(keys and values, "its inputs are packed for another processor")
+    has_present = sum(not value.omitted for value in node.outputs[1:3]) == 2
+    require(has_present or not any(past), "the runtime reads a past only where there are outputs for the present")
     inputs = [queries, keys, values]
     if shifts:
         (width,), (total,) = fixed(queries.dims[2:]), fixed(shifts.dims)
