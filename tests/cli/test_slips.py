@@ -51,6 +51,19 @@ def test_a_budget_is_a_share(cli, command, given, cause):
     assert (done.status, cause in done.err) == (2, True)
 
 
+@pytest.mark.parametrize("flag", ["--atol", "--rtol"])
+def test_a_tolerance_is_a_number(cli, flag):
+    done = cli("compare", "a.onnx", "b.onnx", flag, "nan")
+    assert (done.status, "any difference" in done.err) == (2, True)
+
+
+def test_a_path_through_a_missing_folder_does_not_lead_to_the_original(cli):
+    onnx.save(weighted(), "m.onnx")
+    before = Path("m.onnx").stat().st_ino
+    assert cli("quantize", "m.onnx", "-o", "typo/../m.onnx").status == 1
+    assert Path("m.onnx").stat().st_ino == before
+
+
 def test_a_budget_may_be_a_percentage(cli):
     onnx.save(weighted(1), "a.onnx")
     onnx.save(weighted(1.03), "b.onnx")
@@ -126,6 +139,17 @@ def test_the_check_of_adapt_sees_what_a_type_cannot_hold(cli, change, cause):
     command = "adapt", "m.onnx", "-o", "o.onnx", "--type", change, "--feed", "small.npz"
     assert f"large.npz: {cause}" in cli(*command, "--feed", "large.npz").err
     assert (Path("o.onnx").exists(), cli(*command).status) == (False, 0)
+
+
+@pytest.mark.parametrize(("dtype", "fits", "lost"), [("float16", 2048, 2049), ("bool", 1, 2)])
+@pytest.mark.parametrize("name", ["ids", "y"])
+def test_the_check_of_adapt_lets_no_integer_be_rounded(cli, name, dtype, fits, lost):
+    onnx.save(parse("(int64[2] ids) => (int64[2] y) { y = Abs(ids) }"), "m.onnx")
+    np.savez("fits.npz", ids=[0, fits])
+    np.savez("lost.npz", ids=[0, lost])
+    command = "adapt", "m.onnx", "-o", "o.onnx", "--type", f"{name}={dtype}", "--feed"
+    assert f"{name!r} has {lost}, which {dtype} cannot hold" in cli(*command, "lost.npz").err
+    assert cli(*command, "fits.npz").status == 0
 
 
 def test_adapt_warns_of_rows_that_a_type_cannot_reach(cli):

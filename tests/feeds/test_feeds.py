@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 import soundfile
@@ -64,6 +66,14 @@ def test_a_feed_neither_wraps_round_nor_overflows(dtype, fits, beyond):
     assert float(good.inputs()["x"]) == pytest.approx(float(fits), rel=1e-3)
     with pytest.raises(GraftError, match=f"feed 2: the input 'x' is {dtype}, which cannot hold"):
         bad.inputs()
+
+
+def test_a_damaged_header_in_an_archive_is_called_so(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(3))
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("x.npy", (tmp_path / "x.npy").read_bytes().replace(b"(3,)", b"(3,("))
+    with pytest.raises(GraftError, match=r"a\.npz: .*damaged"):
+        feeds_for(model(), tmp_path / "a.npz")[0].inputs()
 
 
 def test_objects_and_cut_files_are_called_so(tmp_path):

@@ -1,5 +1,6 @@
 """Options and steps that several commands share."""
 
+import math
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -40,6 +41,16 @@ def max_error_option(text: str) -> Any:
     return typer.Option(metavar="X", help=text, parser=_share)
 
 
+def _tolerance(number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise typer.BadParameter(f"{number} would let any difference pass; give a number, such as 1e-4")
+    return number
+
+
+def _tolerance_option(text: str) -> Any:
+    return typer.Option(min=0, metavar="X", help=text, callback=_tolerance)
+
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.", show_default=False)]
 Output = Annotated[Path, output_option()]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
@@ -60,12 +71,8 @@ Feed = Annotated[
         help="Inputs: an .npz file of arrays by name, an .npy file, sound, or a folder of them. May be repeated.",
     ),
 ]
-Atol = Annotated[
-    float | None, typer.Option(min=0, metavar="X", help="Absolute tolerance; 1e-4 for float32 by default.")
-]
-Rtol = Annotated[
-    float | None, typer.Option(min=0, metavar="X", help="Relative tolerance; 1e-3 for float32 by default.")
-]
+Atol = Annotated[float | None, _tolerance_option("Absolute tolerance; 1e-4 for float32 by default.")]
+Rtol = Annotated[float | None, _tolerance_option("Relative tolerance; 1e-3 for float32 by default.")]
 Measures = Annotated[
     list[str] | None,
     typer.Option(

@@ -34,7 +34,7 @@ def read_npz(path: str) -> dict[str, Array]:
         raise GraftError(f"{path}: {error.strerror or error}") from None
     except MemoryError:
         raise GraftError(f"{path}: its arrays do not fit in memory, or it is damaged") from None
-    except (EOFError, zipfile.BadZipFile, zlib.error):
+    except (EOFError, zipfile.BadZipFile, zlib.error, OverflowError, SyntaxError, tokenize.TokenError):
         raise GraftError(f"{path}: not an .npz file: it is cut short or damaged; write or copy it again") from None
     except (ValueError, TypeError, AttributeError, RuntimeError) as error:
         if "Object arrays" in str(error):

@@ -137,7 +137,7 @@ def staging(target: Path) -> Iterator[Staging]:
             raise GraftError(f"cannot write {target}: it is a folder or a device; name a file")
         if target.exists() and not target.is_symlink() and not os.access(target, os.W_OK):
             raise GraftError(f"cannot write {target}: it is read-only; make it writable, or choose another name")
-        if not stage.target.parent.is_dir():
+        if not target.parent.is_dir():  # as typed: resolved, `typo/../m.onnx` would be m.onnx
             raise GraftError(f"cannot write {target}: the folder {target.parent} does not exist")
         is_any_left = stage.remove_leftovers()
         yield stage

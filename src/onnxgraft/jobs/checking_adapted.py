@@ -9,6 +9,7 @@ import numpy as np
 from onnxgraft.errors import GraftError
 from onnxgraft.feeds.arrays import out_of_range
 from onnxgraft.feeds.feed import AnyFeed, feeds_for
+from onnxgraft.ir import Array, DType
 from onnxgraft.measuring.comparison import Judge
 from onnxgraft.measuring.differences import Difference
 from onnxgraft.measuring.reference import Reference, Terms
@@ -41,15 +42,26 @@ def require_adapted(
 def _require_room(original: Model, changes: Changes, reference: Reference, *, is_generated: bool) -> None:
     """Both models would wrap round alike. Of made-up runs, only integer outputs such as classes say anything."""
     outputs = [value for value in original.graph.outputs if value.name in changes.types]
-    names = [value.name for value in outputs if not is_generated or (value.dtype and value.dtype.is_integer)]
+    if is_generated:
+        outputs = [v for v in outputs if v.dtype and v.dtype.is_integer and changes.types[v.name] != DType.BOOL]
+    names = [value.name for value in outputs]
     session = reference.session(original, reference.labels[0]) if names else None
     for feed in reference.feeds:
         inputs = feed.inputs()
         results = session.run(inputs) if session else {}
         arrays = ({} if is_generated else inputs) | {name: results[name] for name in names}
         for name in (name for name in changes.types if name in arrays):
-            for number in out_of_range(arrays[name], dtype := changes.types[name])[:1]:
+            for number in _lost(arrays[name], dtype := changes.types[name])[:1]:
                 raise GraftError(f"the check failed on {feed.label}: {name!r} has {number}, which {dtype} cannot hold")
+
+
+def _lost(array: Array, dtype: DType) -> Array:
+    """A float may be rounded. A token that is rounded is another token, and a mask has only two values."""
+    lost = out_of_range(array, dtype)
+    if lost.size or not (array.dtype.kind in "iu" or dtype == DType.BOOL):
+        return lost
+    with np.errstate(invalid="ignore"):
+        return np.asarray(array[array.astype(dtype.numpy).astype(array.dtype) != array])
 
 
 def _has(model: Model, name: str) -> bool:
