@@ -145,3 +145,45 @@ def test_a_quantised_model_may_differ_by_its_own_rounding_and_no_more():
     assert abs(run(a, feed)[0] - run(b, feed)[0]).max() > 0.04
     assert compare(a, b, feed=feed)
     assert not compare(*pair(text, 1, 1.02, **grid), feed=feed)
+
+
+def test_only_what_sizes_the_noise_is_handed_over():
+    text = "(float[N,8] x) => (float[N,8] y) { m = Mul(x, k)  d = Round(m)  n = RandomNormalLike(d)  y = Add(d, n) }"
+    assert not compare(*pair(text, 10, -500), feed=ROWS, max_error=0.5)
+
+
+def test_noise_is_matched_whatever_the_order_and_the_names():
+    lines = ["{0} = RandomNormalLike(x)", "{1} = RandomUniformLike(x)"]
+    a, b = (
+        with_weights(
+            f"(float[N,8] x) => (float[N,8] y) {{ {'  '.join([*order, 'y = Sub({0}, {1})']).format(*names)} }}"
+        )
+        for order, names in ((lines, "ab"), (lines[::-1], "cd"))
+    )
+    assert compare(a, b, feed=ROWS)
+
+
+def test_numbered_inputs_and_outputs_are_no_state():
+    text = """(float[N,8] input_1, float[N,8] input_2) => (float[N,8] output_1, float[N,8] output_2) {
+        small = Mul(input_2, tiny)  output_1 = Add(input_1, small)  output_2 = Mul(input_1, k) }"""
+    feed = [{"input_1": feed["x"], "input_2": -feed["x"]} for feed in ROWS]
+    assert not compare(*pair(text, 1, 0, tiny=np.float32(0.01)), feed=feed, max_error=0.05)
+
+
+@pytest.mark.parametrize(
+    ("output", "body", "measure"),
+    [
+        ("float[1,2048] audio_embeds", "audio_embeds = Mul(x, k)", "numbers"),
+        ("uint8[1,2048] y", "a = Abs(x)  m = Mul(a, k)  y = Cast<to=2>(m)", "numbers"),
+        ("int16[1,T] pcm", "m = Mul(x, k)  pcm = Cast<to=5>(m)", "sound"),
+    ],
+)
+def test_what_only_looks_like_another_kind(output, body, measure):
+    gain = 1 if "embeds" in output else 200
+    models = pair(f"(float[1,{'T' if 'T' in output else 2048}] x) => ({output}) {{ {body} }}", gain, gain)
+    assert only(*models, feed={"x": noise("x", (1, 2048), "f") / 9})[0] == measure
+
+
+def test_a_mask_is_no_signal():
+    text = "(float[N,8] x) => (float[N,8] y) { m = Mul(x, k)  hidden = Greater(x, one)  y = Where(hidden, least, m) }"
+    assert only(*pair(text, 1, 2, one=np.float32(1), least=np.float32(-1e9)))[1] > 0.5

@@ -9,6 +9,7 @@ from onnxgraft import GraftError, GraftWarning, quantize
 from tests.precision.models import WIDTH, error_of, feeds, with_weights
 from tests.precision.test_integers import IMAGES, ROWS, checked, share
 from tests.support.oracle import noise, operators, run
+from tests.support.random_graphs.narrowing import optimised_run
 
 SQUARE = (WIDTH, WIDTH)
 
@@ -111,7 +112,7 @@ def test_a_choice_that_the_feed_never_makes_is_no_proof():
     text = (
         "(float[N,32,H,W] x) => (bool[N,32,A,B] y) { a = Conv(x, w)  r = Relu(a)  c = Conv(r, w)  y = Greater(c, far) }"
     )
-    with pytest.warns(GraftWarning, match="'y' is empty or false for every sample"):
+    with pytest.warns(GraftWarning, match="'y' is empty or 0 for every sample"):
         result = checked(with_weights(text, w=(32, 32, 3, 3), far=np.float32(20)), feed=feeds(*IMAGES))
     assert run(result, {"x": feeds(*IMAGES)[0]["x"] * 20})[0].any()
 
@@ -122,3 +123,32 @@ def test_an_operator_that_the_runtime_lacks_needs_no_feed():
     with pytest.raises(GraftError, match="Without a feed nothing is run"):
         quantize(model, feed=feeds())
     assert share(quantize(model), model) < 0.3
+
+
+def test_a_fourier_basis_stays_whatever_is_done_with_it():
+    waves = np.cos(2 * np.pi * np.outer(np.arange(256), np.arange(128)) / 256) * np.hanning(256)[:, None]
+    with pytest.warns(GraftWarning, match="basis of a spectrum"):
+        quantize(with_weights("(float[N,256] x) => (float[N,128] y) { y = MatMul(x, w) }", w=waves.astype("f")))
+
+
+@pytest.mark.parametrize("last", ["y = Div(x, rows)", "s = Add(x, rows)  y = Softmax(s)"])
+def test_a_table_of_divisors_or_masks_is_no_embedding(last):
+    text = f"(float[N,64] x, int64[N] i) => (float[N,64] y) {{ rows = Gather(w, i)  {last} }}"
+    with pytest.warns(GraftWarning, match="a table of operands"):
+        quantize(with_weights(text, w=(64, 64)))
+
+
+@pytest.mark.parametrize("to", ["int4", "float16"])
+def test_tiny_rows_that_a_gain_brings_back(to):
+    gains = np.float32([1e7] * 32 + [1] * 224)
+    text = f"{ROWS} {{ m = MatMul(x, w)  r = Relu(m)  s = Mul(r, gains)  y = MatMul(s, v) }}"
+    model = with_weights(text, w=noise("w", SQUARE, "f") / 32 / gains, v=SQUARE, gains=gains)
+    assert error_of(checked(model, to=to), model, feeds()) < (0.2 if to == "int4" else 0.01)
+
+
+def test_a_signed_pair_still_loads_when_the_opset_rises():
+    text = f"""(float[64,{WIDTH}] x) => (float[2,32,{WIDTH}] y) {{ q = QuantizeLinear(x, step, zero)
+        d = DequantizeLinear(q, step, zero)  r = Reshape(d, shape)  y = MatMul(r, w) }}"""
+    model = with_weights(text, w=SQUARE, step=np.float32(0.05), zero=np.int8(0), shape=np.int64([2, 32, WIDTH]))
+    got, expected = (optimised_run(one, feeds(shape=(64, WIDTH))) for one in (checked(model, to="int4"), model))
+    assert np.linalg.norm(got - expected) < 0.2 * np.linalg.norm(expected)

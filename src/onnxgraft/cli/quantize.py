@@ -9,7 +9,7 @@ import typer
 
 from onnxgraft.cli import console, names, options, summary
 from onnxgraft.precision.forms.half import HALF
-from onnxgraft.precision.quantizing import Outcome, Request, quantize_model
+from onnxgraft.precision.quantizing import BUDGETS, Outcome, Request, quantize_model
 
 _MOST_ROWS = 5
 
@@ -51,7 +51,7 @@ def command(
     elif not quiet:
         _print(outcome, sizes, times, opsets)
         console.result()
-        _advise(outcome, model, output)
+        _advise(outcome, model, output, BUDGETS[request.to])
         console.result(f"Wrote {console.plain(output)}.")
 
 
@@ -103,10 +103,10 @@ def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str
         console.table([head, *rows], align)
 
 
-def _advise(outcome: Outcome, model: Path, output: Path) -> None:
+def _advise(outcome: Outcome, model: Path, output: Path, budget: float) -> None:
     if outcome.latencies is None:
         words = shlex.join(
-            ["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES", "--max-error", "0.05"]
+            ["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES", "--max-error", str(budget)]
         )
         console.result(console.plain(f"The error is unmeasured. Add --feed to bound it, or measure it with: {words}"))
     if outcome.forms[HALF]:

@@ -6,6 +6,7 @@ from onnxgraft.model import Model
 LENGTHS, IVECTOR = "lengths", "ivector"
 # The metadata of a network that came from Kaldi, and so hears sound as Kaldi reads it.
 KALDI_KEY = "onnxgraft.kaldi"
+_LEAST_OPEN_SAMPLES, _LEAST_FIXED_SAMPLES = 128, 512
 
 
 def required_inputs(model: Model) -> list[Value]:
@@ -27,3 +28,10 @@ def lengths_output(model: Model) -> Value | None:
     """The one that gives the number of rows of each item."""
     found = [v for v in model.graph.outputs[1:] if v.dtype and v.dtype.is_integer and len(v.shape or ()) == 1]
     return found[0] if len(found) == 1 else None
+
+
+def may_be_sound(value: Value, shape: tuple[int, ...]) -> bool:
+    """For an input that has this shape in some feed: a channel or two, of open length or of many samples."""
+    is_open = not isinstance((value.shape or (None,))[-1], int)
+    least = _LEAST_OPEN_SAMPLES if is_open else _LEAST_FIXED_SAMPLES
+    return 0 < len(shape) <= 3 and shape[-1] >= least and max(shape[1:-1], default=1) <= 2

@@ -1,18 +1,24 @@
 """The outputs that a caller feeds back as inputs: the state of a stream, and the caches of a decoder."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from onnxgraft.errors import GraftError
 from onnxgraft.interface.inputs import required_inputs
-from onnxgraft.interface.streaming import METADATA_KEY, Description
+from onnxgraft.interface.streaming import Description
 from onnxgraft.ir import Value
 from onnxgraft.model import Model
 
 # The words by which exporters tell the two sides of a pair apart.
 _SIDES = re.compile(r"past(_key_values)?|present|prev(ious)?|next|new|updated|old|(in|out)(put)?(?![a-z])|[^a-z0-9]")
+# `input_2` and `output_2` are no pair: one of the names must say that it is handed on.
+_STATE = re.compile(
+    r"past|present|prev|next|new|updated|state|cache|hidden|mem|context|buffer|kv|(?<![a-z])[hc]n?(?![a-z])"
+)
 
 
 def _stems(name: str) -> set[str]:
@@ -31,12 +37,12 @@ def _can_follow(output: Value, state: Value) -> bool:
 
 def pairs_of_state(model: Model) -> dict[str, str]:
     """For each such output, its input. Where the metadata does not say, their names and types must."""
-    if METADATA_KEY in model.metadata:
+    with contextlib.suppress(GraftError):  # a part of a streaming model still has the metadata of the whole
         return {pair.output: pair.input for pair in Description.of(model).state}
     inputs, pairs = required_inputs(model)[1:], {}
     for output in model.graph.outputs[1:]:
         found = [x for x in inputs if _stems(x.name) & _stems(output.name) and _can_follow(output, x)]
-        if len(found) == 1:
+        if len(found) == 1 and _STATE.search(f"{found[0].name} {output.name}".lower()):
             pairs[output.name] = found[0].name
     return pairs
 
@@ -47,7 +53,7 @@ def next_inputs(inputs: Mapping[str, Any], outputs: Mapping[str, Any], pairs: Ma
     shapes = (zip(np.shape(following[name]), np.shape(inputs[name]), strict=False) for name in pairs.values())
     growth = max((new - old for sizes in shapes for new, old in sizes), default=0)
     for name in inputs.keys() - set(pairs.values()) if growth > 0 else ():
-        if "mask" in name.lower() and np.ndim(inputs[name]) == 2:
+        if "mask" in name.lower() and "enc" not in name.lower() and np.ndim(inputs[name]) == 2:
             following[name] = np.concatenate([inputs[name], inputs[name][:, -growth:]], 1)
         elif "position" in name.lower():
             following[name] = inputs[name] + growth

@@ -6,6 +6,7 @@ import math
 
 from onnxgraft.measuring import noise
 from onnxgraft.measuring.differences import Difference, Tally, Tolerance, narrowest_floats
+from onnxgraft.measuring.measures.sound import Spectra
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.scores import Reading, Scores
 from onnxgraft.measuring.values import typed
@@ -86,13 +87,14 @@ class Judge:
             found = dataclasses.replace(found, ok=error <= budget, detail=detail)
         elif not found.ok and found.relative_error and found.relative_error <= self._jitter.get(tally.name, 0):
             found = dataclasses.replace(found, ok=True, detail="within what its own quantising makes of rounding")
-        return dataclasses.replace(found, random=found.random or tally.name in reference.noisy)
+        same_best = None if found.measure == Spectra.name else found.same_best
+        return dataclasses.replace(found, random=found.random or tally.name in reference.noisy, same_best=same_best)
 
     @functools.cached_property
     def _jitter(self) -> dict[str, float]:
         """A last digit can change a code, so a model that is already quantised does not agree with itself closely."""
-        jittered = self._typed.copy()
-        if self.reference.terms[1:3] != (None, None) or not noise.jitter(jittered):
+        jittered, terms = self._typed.copy(), self.reference.terms
+        if (terms.atol, terms.rtol) != (None, None) or not noise.jitter(jittered):
             return {}
         errors = {name: tally.distance.relative_error for name, tally in self._tallies(jittered)[0].items()}
         return {name: _JITTER_MARGIN * error for name, error in errors.items() if error < math.inf}

@@ -11,10 +11,9 @@ from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.ir import Array, Value
 from onnxgraft.measuring import parts
 from onnxgraft.measuring.measures import MEASURES
-from onnxgraft.measuring.measures.measure import AnyMeasure, Kind, Measure, Output, Own
+from onnxgraft.measuring.measures.measure import AnyMeasure, Chosen, Measure, Output, Own
 from onnxgraft.measuring.measures.numbers import Numbers
-from onnxgraft.measuring.measures.probabilities import Probabilities
-from onnxgraft.measuring.noise import sizes_of_noise
+from onnxgraft.measuring.noise import noisy_outputs, sizes_of_noise
 from onnxgraft.measuring.scores import Place
 from onnxgraft.measuring.values import show, typed
 from onnxgraft.model import Model
@@ -39,7 +38,7 @@ class _Gauge(NamedTuple):
 class Gauges:
     """Make it, run the model that `show_in` has changed, and `fit` it to those runs. It can then `read` others."""
 
-    def __init__(self, model: Model, chosen: AnyMeasure | None) -> None:
+    def __init__(self, model: Model, chosen: AnyMeasure | None, *, has_budget: bool) -> None:
         self._typed, names = typed(model), [value.name for value in model.graph.outputs]
         self._chosen = _checked(chosen, names)
         self.state = {name: state for name, state in pairs_of_state(model).items() if name not in self._chosen}
@@ -50,10 +49,10 @@ class Gauges:
             self._reads[output] = (
                 ([output, *choice.floats, *choice.selections], choice.selections) if choice else ([output], [])
             )
-        self.chosen_outputs = [output.name for output, (values, _) in self._reads.items() if len(values) > 1]
-        sizes = sizes_of_noise(self._typed)
-        for values, _ in list(self._reads.values())[:1]:
-            values += [size.operands[0] for size in sizes]
+        sizes = sizes_of_noise(self._typed) if has_budget else []
+        noisy = noisy_outputs(self._typed) if sizes else ()
+        for output in (output for output in self._reads if output.name in noisy):
+            self._reads[output][0].extend(size.operands[0] for size in sizes)
         # The other model gets these from the first, so that both draw the same noise.
         self.forced = {size.name: size.dtype for size in sizes}
         read = (value.name for values, _ in self._reads.values() for value in values)
@@ -80,8 +79,7 @@ class Gauges:
                 place = Place(output.name, value.name, measure, is_pooled=example.size < _FEW or measure.power == 1)
                 unless = tuple(x.name for x in selections) if value is output else ()
                 self._gauges.append(self._fitted(place, value, unless, runs))
-                if type(measure) is Probabilities and value.name not in self._chosen:
-                    # A few rows that change wholly move little of all the probability.
+                if measure.needs_a_guard and value.name not in self._chosen:
                     self._gauges.append(_Gauge(place._replace(measure=Numbers(given), is_guard=True), unless, None, {}))
 
     def _fitted(
@@ -108,13 +106,18 @@ class Gauges:
             found: dict[int, parts.Moments] = {}
             for outputs in (run()[0] for run in runs):
                 array = np.asarray(outputs[value.name])
-                for part, own in parts.selections(outputs.get(_LABELS.format(value.name), labels), array.shape):
+                given = outputs.get(_LABELS.format(value.name), parts.masked(array) if labels is None else labels)
+                for part, own in parts.selections(given, array.shape):
                     found.setdefault(part, parts.Moments(open_axes)).add(array, own)
             return found
 
         by_part, labels = moments(None), None
         has_own_scale = any(traits.has(x.producer, Trait.BOUNDED) for x in traits.upstream([value], Trait.PICKED))
-        if not (is_joined or has_own_scale) and (labels := by_part[0].labels_by_size()) is not None:
+        if (
+            not (is_joined or has_own_scale)
+            and list(by_part) == [0]
+            and (labels := by_part[0].labels_by_size()) is not None
+        ):
             by_part = moments(labels)
         return _Gauge(place, unless, labels, {part: found.share_of_signal() for part, found in by_part.items()})
 
@@ -142,6 +145,7 @@ def _read(
         yield place, (*measure.sums(a, b), np.sum(same), np.size(same))
     else:
         labels = expected.get(_LABELS.format(place.value), gauge.labels) if gauge.shares_of_signal else None
+        labels = parts.masked(a) if labels is None and gauge.shares_of_signal else labels
         for part, own in parts.selections(labels, a.shape):
             harm, scale = measure.sums(a, b) if own is None else measure.sums(a[own], b[own])
             yield (
@@ -160,7 +164,7 @@ def as_array(output: Any) -> Array | None:
     return None if output is None else np.asarray(output)
 
 
-def _measure(output: Output, chosen: Kind | None) -> Measure:
+def _measure(output: Output, chosen: Chosen | None) -> Measure:
     if callable(chosen):
         return Own(chosen)
     if chosen not in (None, "choices") and output.example.dtype.kind not in "fiub":
@@ -168,7 +172,7 @@ def _measure(output: Output, chosen: Kind | None) -> Measure:
     return (MEASURES[chosen] if chosen else next(kind for kind in MEASURES.values() if kind.suits(output)))(output)
 
 
-def _checked(chosen: AnyMeasure | None, outputs: Iterable[str]) -> dict[str, Kind]:
+def _checked(chosen: AnyMeasure | None, outputs: Iterable[str]) -> dict[str, Chosen]:
     given = dict(chosen) if isinstance(chosen, Mapping) else {} if chosen is None else dict.fromkeys(outputs, chosen)
     for name, kind in given.items():
         if name not in outputs:

@@ -1,5 +1,6 @@
 """Giving two models the same noise, so that random ones can be compared."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,7 +32,7 @@ def sources_of_noise(model: Model) -> list[Node]:
 def fix_noise(model: Model, names: Sequence[str] = ()) -> list[str]:
     """Makes each random node take its numbers from a table. Returns the names of their results.
 
-    Nodes get the same table as those with these `names` in another model: by name if all are there, else in order.
+    Nodes get the same tables as those with these `names` did in another model.
     """
     if not sources_of_noise(model):
         return []
@@ -39,13 +40,23 @@ def fix_noise(model: Model, names: Sequence[str] = ()) -> list[str]:
     prune_model(model)
     if model.opsets[""] < _LEAST_OPSET:
         convert(model, _LEAST_OPSET)
-    nodes = sources_of_noise(model)
+    nodes = _from_the_outputs_back(model)
     own = [node.output.name for node in nodes]
-    for number, node in enumerate(nodes):
+    # Those with a namesake take its table, and the others take the rest in order.
+    free = (seed for seed in itertools.count() if seed >= len(names) or names[seed] not in own)
+    is_named = len(set(names)) == len(names)
+    for number, (node, name) in enumerate(zip(nodes, own, strict=True)):
         assert node.graph
-        seed = names.index(own[number]) if sorted(set(own)) == sorted(names) else number
+        seed = (names.index(name) if name in names else next(free)) if is_named else number
         take_place(node, _drawn(Builder(node.graph), node, np.random.default_rng(seed)))
     return own
+
+
+def _from_the_outputs_back(model: Model) -> list[Node]:
+    """The random nodes, in an order that does not depend on how the file lists them."""
+    reached = (value.producer for value in _sources(list(model.graph.outputs)) if value.producer)
+    inner = (part for node in reached for part in (node, *(x for body in node.subgraphs for x in body.walk())))
+    return list(dict.fromkeys([*filter(_draws, inner), *sources_of_noise(model)]))
 
 
 def _drawn(op: Builder, node: Node, rng: np.random.Generator) -> list[Value]:
@@ -100,7 +111,10 @@ def sizes_of_noise(model: Model) -> list[Value]:
     If one of them changes, all the noise after it falls on other places, and is other noise.
     """
     operands = [x for node in sources_of_noise(model) if node.graph is model.graph for x in node.inputs]
-    return [x for x in _sources(operands) if x.op in ("Ceil", "Floor", "Round") and x.dtype]
+    makers = (x.node for x in _sources(operands) if x.op in ("Range", "ConstantOfShape", "Expand", "Tile"))
+    sizes = [size for node in makers for size in node.inputs[node.op in ("Expand", "Tile") :]]
+    found = traits.reached(sizes, lambda value: () if value.op in ("Shape", "Size") else value.operands)
+    return [value for value in found if value.op in ("Ceil", "Floor", "Round") and value.dtype]
 
 
 def jitter(model: Model) -> bool:

@@ -11,8 +11,10 @@ from onnxgraft.ops.traits import Trait
 
 # More are steps in time or the like, and no things of different kinds.
 _MOST_JOINED, _DEEPEST = 8, 24
-# Channels fall into two parts where their energies leave such a gap, with this share of them below it.
-_GAP, _LEAST_BELOW = 100, 1 / 8
+# Channels fall into two parts where their energies leave such a gap, and each was seen this often.
+_GAP, _LEAST_SEEN = 100, 8
+# A mask is below the first, among numbers that are within the second.
+_MASKED, _UNMASKED = -5e3, 5e2
 # An offset for each element counts where it leaves less than this share of what one for each channel leaves.
 _LEFT_BY_ELEMENTS = 1 / 4
 _NOTHING_LEFT = 1e-11
@@ -47,25 +49,36 @@ class _Labels:
         return self._op.ConstantOfShape(self._op.Shape(part), value=number)
 
 
+def masked(array: Array) -> Array | None:
+    """1 where it holds the huge negative number of a mask, if it has any."""
+    if array.dtype.kind != "f" or not array.min(initial=0) < _MASKED:
+        return None
+    is_masked = array < _MASKED
+    return is_masked if np.abs(array).max(where=~is_masked, initial=0) < _UNMASKED else None
+
+
 def selections(labels: Array | None, shape: tuple[int, ...]) -> Iterator[tuple[int, Array | None]]:
     """Each part's number, and which elements are its own. None is all."""
-    if labels is None:
+    sizes = zip(labels.shape, shape, strict=False) if labels is not None else ()
+    if labels is None or any(own not in (1, size) for own, size in sizes):  # a cache's channels may grow
         yield 0, None
         return
     yield from ((int(number), np.broadcast_to(labels == number, shape)) for number in np.unique(labels))
 
 
 class Moments:
-    """The count, sum and energy of each element of an output over all runs. Axes of open size are summed too."""
+    """For each element: its count, sum and energy, and how often it was not 0. Open axes are summed too."""
 
     def __init__(self, open_axes: Iterable[int]) -> None:
-        self._open_axes, self._sums = tuple(open_axes), np.zeros((3, 1))
+        self._open_axes, self._sums = tuple(open_axes), np.zeros((4, 1))
         self._is_empty = True
 
     def add(self, array: Array, own: Array | None) -> None:
         counted = np.isfinite(array) if own is None else np.isfinite(array) & own
         numbers = np.where(counted, array, 0).astype(np.float64)
-        sums = np.stack([x.sum(self._open_axes, keepdims=True) for x in (counted, numbers, numbers * numbers)])
+        sums = np.stack(
+            [x.sum(self._open_axes, keepdims=True) for x in (counted, numbers, numbers * numbers, numbers != 0)]
+        )
         self._sums, self._is_empty = sums if self._is_empty else self._sums + sums, False
 
     def _axes(self) -> range:
@@ -73,7 +86,7 @@ class Moments:
 
     def _variation(self, apart: Callable[[int], bool]) -> Array:
         """The energy about the mean, with a mean for each place along some axes. It has those axes."""
-        count, total, energy = self._sums.sum(tuple(axis for axis in self._axes() if not apart(axis)), keepdims=True)
+        count, total, energy, _ = self._sums.sum(tuple(axis for axis in self._axes() if not apart(axis)), keepdims=True)
         return np.asarray((energy - total * total / np.maximum(count, 1)).clip(0) * count / np.maximum(count - 1, 1))
 
     def share_of_signal(self) -> float:
@@ -92,8 +105,10 @@ class Moments:
         """1 for the channels that are far smaller than the others, and 0 for those."""
         for axis in (axis for axis in self._axes() if self._sums.shape[axis] > 1):
             energies = self._variation(axis.__eq__)
-            ranked = np.sort(energies[energies > energies.max() * _NOTHING_LEFT**2])
-            gaps = (ranked[1:] / ranked[:-1]) * (np.arange(1, len(ranked)) >= energies.size * _LEAST_BELOW)
-            if gaps.max(initial=0) > _GAP and self._sums[0].sum() >= energies.size * 8:
+            count, *_, alive = self._sums.sum(tuple(other for other in self._axes() if other != axis), keepdims=True)
+            # One that is mostly 0, as after a Relu, is not small but seldom used.
+            ranked = np.sort(energies[(energies > energies.max() * _NOTHING_LEFT**2) & (2 * alive > count)])
+            gaps = ranked[1:] / ranked[:-1]
+            if gaps.max(initial=0) > _GAP and count.min() >= _LEAST_SEEN:
                 return np.asarray(energies <= ranked[gaps.argmax()])
         return None

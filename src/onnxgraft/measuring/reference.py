@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxgraft.errors import GraftError, about
+from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
 from onnxgraft.feeds.generated import generated_runs
 from onnxgraft.feeds.shelf import Shelf
@@ -26,8 +27,9 @@ from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import Session
 
 _REPEATS = 3
-# How many steps follow each feed. A cache that grows hands on all that it has at once; another state may drift.
-_LATER_STEPS, _LATER_STEPS_OF_CACHES = 8, 1
+# How many steps follow each feed. A cache that grows hands on all that it has at once. Another state may drift, or be
+# read only after many steps, so it gets as many as this many weights allow.
+_LATER_STEPS_OF_CACHES, _LEAST_LATER_STEPS, _MOST_LATER_STEPS, _WEIGHTS_IN_ALL = 1, 8, 64, 5e7
 _FORCED = "given {}"
 
 
@@ -47,6 +49,9 @@ class Terms(NamedTuple):
 def require_budget(max_error: float) -> None:
     if not 0 <= max_error < math.inf:
         raise GraftError(f"the largest error is a share, such as 0.05, not {max_error}")
+    if max_error >= 1:
+        message = f"the largest error is a share: {max_error:g} allows {max_error:.0%}, and 0.02 allows 2%"
+        warnings.warn(message, GraftWarning, stacklevel=3)
 
 
 class Run(NamedTuple):
@@ -73,7 +78,7 @@ class Reference:
         _require_same_inputs(model, other, labels)
         feeds = feeds or ([] if terms.feed is None else feeds_for(model, terms.feed))
         watched = _inlined(model)
-        self.gauges = Gauges(watched, terms.measure) if measured else None
+        self.gauges = Gauges(watched, terms.measure, has_budget=terms.max_error is not None) if measured else None
         self.noisy = noise.noisy_outputs(watched) if noise.sources_of_noise(watched) else set()
         if self.gauges:
             self.gauges.show_in(watched, labelled=True)
@@ -117,12 +122,12 @@ class Reference:
                 forced.append(value.name)
         return Watch(self.session(copy, self.labels[1]), forced, self.gauges)
 
-    def silent_choices(self) -> list[str]:
-        """The outputs that come from a choice, such as a threshold, and hold nothing in any run."""
-        names = self.gauges.chosen_outputs if self.gauges else []
-        for outputs in (run.steps()[0] for run in self.runs if names):
-            arrays = {name: np.asarray(outputs[name]) for name in names}
-            names = [name for name, x in arrays.items() if not (x.any() if x.dtype == bool else x.size)]
+    def silent_outputs(self) -> list[str]:
+        """Those that are empty or all zeros in every run, as a detector's are that finds nothing."""
+        names = [name for name in self.outputs if not (self.gauges and name in self.gauges.state)]
+        for run in self.runs:
+            outputs = run.steps()[0] if names else {}
+            names = [name for name in names if isinstance(x := outputs[name], np.ndarray) and not x.any()]
         return names
 
     def _with_later_steps(self, session: Session, feed: Feed, outputs: dict[str, Any]) -> Steps:
@@ -131,8 +136,10 @@ class Reference:
         if pairs:
             inputs = feed.inputs()
             grows = any(np.shape(outputs[name]) != np.shape(inputs[state]) for name, state in pairs.items())
+            affordable = _WEIGHTS_IN_ALL // (sum(tensor.size for tensor in self.model.tensors()) + 1)
+            count = _LATER_STEPS_OF_CACHES if grows else int(np.clip(affordable, _LEAST_LATER_STEPS, _MOST_LATER_STEPS))
             with contextlib.suppress(GraftError):
-                for _ in range(_LATER_STEPS_OF_CACHES if grows else _LATER_STEPS):
+                for _ in range(count):
                     steps.append(session.run(inputs := next_inputs(inputs, steps[-1], pairs)))
         others = [name for name in self.outputs if name not in pairs]
         return (

@@ -17,8 +17,7 @@ from onnxgraft.precision.site import Site, Workshop
 
 
 def _site(shop: Workshop, fit: Fit, use: Use) -> Site:
-    node, place = shop.twin.nodes[use.node], use.product.bias
-    return Site(shop, fit, use, node, shop.twin.builder(use.node), None if place is None else node.input(place))
+    return Site(shop, fit, use, shop.twin.nodes[use.node], shop.twin.builder(use.node))
 
 
 def _with_following_bias(site: Site) -> Site:
@@ -27,7 +26,7 @@ def _with_following_bias(site: Site) -> Site:
     if site.use.product.bias is None and result.has_one_reader and (reader := result.readers[0]).graph is node.graph:
         for _, bias in either_way(reader.output, "Add") if not is_kept(reader) else ():
             if bias.const and bias.const.shape == site.fit.layer.shape[:1]:
-                return site._replace(bias=bias)
+                return site._replace(following_bias=bias)
     return site
 
 

@@ -20,7 +20,7 @@ _EXPONENTS = (0.3, 0.5, 0.7)
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
 _MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
 # Without a feed, columns are raised if some are so many times smaller than most, and by at most this factor.
-_UNEVEN, _MOST_RAISED = 8, 1e4
+_UNEVEN, _MOST_RAISED = 8, 1e6
 
 
 def fit_layers(layers: Sequence[Layer], setting: Setting, aim: Scheme) -> list[Fit]:
@@ -42,7 +42,9 @@ def fit_layers(layers: Sequence[Layer], setting: Setting, aim: Scheme) -> list[F
 def _by_weights_alone(fits: Sequence[Fit]) -> Equalizer:
     """A column of tiny weights is mostly one whose input is huge. Raising it does no harm if it is not."""
     sizes = np.max([fit.layer.sizes.columns.reshape(fit.width, -1).max(1) for fit in fits], 0)
-    factors = np.where(sizes > 0, np.quantile(sizes, 0.9) / np.where(sizes > 0, sizes, 1), 1).clip(1, _MOST_RAISED)
+    usual = np.quantile(sizes, 0.9)
+    level = sizes.max() if sizes.max() > _UNEVEN * usual else usual
+    factors = np.where(sizes > 0, level / np.where(sizes > 0, sizes, 1), 1).clip(1, _MOST_RAISED)
     return Equalizer(scale=factors.astype(np.float32) if factors.max() > _UNEVEN else None)
 
 

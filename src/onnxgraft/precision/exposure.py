@@ -1,23 +1,58 @@
 """What the graph itself says of where rounding does harm, whatever a feed shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from onnxgraft.ir import DType, Impossible, Node, Unknown, Value
 from onnxgraft.ops import traits
+from onnxgraft.ops.patterns import SMALL, scalar
 from onnxgraft.ops.spellings import norm_of, squared
 from onnxgraft.ops.traits import Trait
 
-_FARTHEST = 12
+SPECTRUM = "it is the basis of a spectrum, whose weak bands would drown"
+_FARTHEST, _NEAR = 12, 4
+_LARGE_GAIN = 256
 
 
 def delicate_use(product: Node) -> str:
     """Why its weights must be exact: all that is done with its result needs the small digits. Else empty."""
     ends = _ends(product.output, _FARTHEST)
     if ends == {Trait.GROWS}:
-        return "it is the basis of a spectrum, whose weak bands would drown"
+        return SPECTRUM
     if ends and ends <= {Trait.POLE, Trait.PHASE, Trait.STEP}:
         return "its results go into a logarithm, a divisor, an angle or an index, which magnify rounding"
     return ""
+
+
+def delicate_lookup(lookup: Node) -> str:
+    """Why a table is no embedding, by anything that is soon done with its rows. Else empty."""
+    for node, value in _readers_near(lookup):
+        if value in traits.operands(node, Trait.POLE, Trait.PHASE) or node.op in ("Exp", "Softmax"):
+            return f"it is a table of operands for {node.op}, which magnifies rounding"
+    return delicate_use(lookup)
+
+
+def meets_a_large_gain(product: Node) -> bool:
+    """Whether some of its results may soon be made far larger."""
+    for node, value in _readers_near(product):
+        gains = [x.numpy() for x in node.inputs if x.const and x.const.size <= SMALL] if node.op == "Mul" else []
+        is_divided = node.op == "Div" and value is node.inputs[0] and scalar(node.inputs[1]) is None
+        if is_divided or node.op in ("BatchNormalization", "InstanceNormalization"):
+            return True
+        if any(np.abs(gain).max(initial=0) > _LARGE_GAIN for gain in gains):
+            return True
+    return False
+
+
+def _readers_near(node: Node) -> Iterator[tuple[Node, Value]]:
+    """Of its result, and of what a few elementwise and moving operators make of that. Each with what it reads."""
+    values = [node.output]
+    for _ in range(_NEAR):
+        pairs = [(reader, value) for value in dict.fromkeys(values) for reader in value.readers]
+        yield from pairs
+        carriers = (reader for reader, x in pairs if x in traits.operands(reader, Trait.ELEMENTWISE, Trait.MOVED))
+        values = [result for reader in carriers for result in reader.outputs]
 
 
 def _ends(value: Value, reach: int) -> set[Trait | None]:

@@ -80,6 +80,10 @@ class Fit:
         return self.layer.name
 
     @property
+    def closest(self) -> Equalizer:
+        return self.splitting or self.equalizer
+
+    @property
     def width(self) -> int:
         """The channels of its input. A convolution's matrix has a column for each of them at each place."""
         uses = self.layer.multiplying

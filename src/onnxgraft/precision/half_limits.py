@@ -8,9 +8,9 @@ from onnxgraft.ir import Array, DType, Node, Tensor, Value
 from onnxgraft.model import Model
 from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import HALF_MAX
-from onnxgraft.ops.spellings import norm_of
+from onnxgraft.ops.spellings import norm_of, squared
 from onnxgraft.ops.traits import Trait
-from onnxgraft.precision.exposure import is_norm
+from onnxgraft.precision.exposure import delicate_use, is_norm
 from onnxgraft.precision.observing import Range
 
 # Other inputs may give larger numbers than the feed did.
@@ -19,7 +19,7 @@ _MARGIN = 4
 _SMALLEST, _SMALLEST_FACTOR = 2.0**-14, 2.0**-20
 # How many nodes what has grown is taken to stay large.
 _REACH = 8
-_LARGEST_OFFSET = 32
+_LARGEST_OFFSET, _LARGEST_GAIN = 32, 1000
 _CARRYING = Trait.ELEMENTWISE, Trait.MOVED
 
 
@@ -31,12 +31,12 @@ def needing_float(typed: Model, ranges: Mapping[Value, Range]) -> set[Node]:
     ]
     unfit = {value for value in values if not _fits(_peak(value.const) if value.const else _extent(ranges.get(value)))}
     unfit |= _carried(value for value in unfit if value.const and _peak(value.const) > HALF_MAX)
-    unfit |= _carried((node.output for node in nodes if traits.has(node, Trait.GROWS) and not _is_cube(node)), _REACH)
+    unfit |= _carried((node.output for node in nodes if _grows(node)), _REACH)
     unfit.update(value for node in nodes for value in _stream_into(node))
     counts = _carried(node.output for node in nodes if _makes_counts(node) or _adds_an_offset(node))
     wide = {node for node in nodes if _is_delicate(node) or not unfit.isdisjoint((*node.inputs, *node.outputs))}
     wide.update(value.node for value in counts)
-    return wide | _leading_to(node for node in nodes if _is_steep(node))
+    return wide | _leading_to(list(filter(_steep_operands, nodes)))
 
 
 def _sizes(tensor: Tensor) -> Iterator[Array]:
@@ -58,10 +58,14 @@ def _fits(size: float) -> bool:
     return size == 0 or _SMALLEST <= size <= HALF_MAX
 
 
-def _is_cube(node: Node) -> bool:
-    """That of a Gelu may overflow, as its Tanh then gives what it should."""
-    ends = (value for value in _carried([node.output], 4) if value.readers)
-    return node.op == "Pow" and any(reader.op == "Tanh" for value in ends for reader in value.readers)
+def _grows(node: Node) -> bool:
+    """The cube of a Gelu may overflow, as its Tanh then gives what it should."""
+    if node.op == "Mul" and any(
+        x.const and x.dtype == DType.FLOAT and _peak(x.const) > _LARGEST_GAIN for x in node.inputs
+    ):
+        return True
+    readers = (reader for value in _carried([node.output], 4) for reader in value.readers) if node.op == "Pow" else ()
+    return traits.has(node, Trait.GROWS) and not any(reader.op == "Tanh" for reader in readers)
 
 
 def _has_weights(node: Node) -> bool:
@@ -122,25 +126,35 @@ def _is_delicate(node: Node) -> bool:
     return bool(least < _SMALLEST_FACTOR)
 
 
+def _is_masked(scores: Value) -> bool:
+    """A mask may be an input, or be made in any way, so every sum before a Softmax is taken for one."""
+    nodes = (x.node for x in traits.upstream([scores], *_CARRYING) if x.op in ("Add", "Sub", "Sum", "Where"))
+    return any(node.op == "Where" or not any(x.const and len(x.const.shape) < 2 for x in node.inputs) for node in nodes)
+
+
 def _steep_operands(node: Node) -> list[Value]:
-    return [x for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE) if x.dtype == DType.FLOAT]
+    """Those that need all their digits. Dividing by a constant is multiplying by one."""
+    found = traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE)
+    if node.op in ("Softmax", "LogSoftmax") and node.inputs and _is_masked(node.inputs[0]):
+        found.append(node.inputs[0])
+    if node.op == "Attention" and (mask := node.input("attn_mask")):
+        found.append(mask)
+    return [x for x in found if x.dtype == DType.FLOAT and not x.const]
 
 
-def _is_steep(node: Node) -> bool:
-    """Dividing by a constant is multiplying by one."""
-    return any(not x.const for x in _steep_operands(node))
+def _leading_to(steep: list[Node]) -> set[Node]:
+    """These nodes, and those that compute their steep operands, back to a layer, a normalisation or a square."""
 
-
-def _leading_to(steep: Iterable[Node]) -> set[Node]:
-    """These nodes, and those that compute their steep operands, back to a layer or to a square."""
+    def is_exact(node: Node | None) -> bool:
+        """A product is a layer, unless all of its result goes this way."""
+        return node is not None and (not _has_weights(node) or bool(delicate_use(node)))
 
     def sources(value: Value) -> Iterable[Value]:
         node = value.producer
-        if node is None or _has_weights(node) or (node.op in ("Pow", "Mul") and traits.has(node, Trait.GROWS)):
+        if node is None or not is_exact(node) or squared(value) or traits.has(node, Trait.LEVELLED):
             return ()
-        operands = node.inputs if traits.multiplies(node) else traits.operands(node, *_CARRYING, Trait.ACCUMULATES)
-        return (x for x in operands if x.dtype == DType.FLOAT)
+        results = (result for body in node.subgraphs for result in body.outputs)
+        return (x for x in (*node.inputs, *results) if x.dtype == DType.FLOAT)
 
-    nodes = list(steep)
-    values = traits.reached([x for node in nodes for x in _steep_operands(node)], sources)
-    return {*nodes, *(value.producer for value in values if value.producer and not _has_weights(value.producer))}
+    values = traits.reached([x for node in steep for x in _steep_operands(node)], sources)
+    return {*steep, *(value.node for value in values if is_exact(value.producer))}

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxgraft.errors import GraftWarning
 from onnxgraft.feeds.feed import Feed
-from onnxgraft.interface.inputs import may_be_waveform, required_inputs
+from onnxgraft.interface.inputs import may_be_sound, required_inputs
 from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.ir import Value
 from onnxgraft.measuring.reference import Reference
@@ -32,7 +32,6 @@ from onnxgraft.targets import Target
 # By `--to`: the scheme for which channels are equalised, how many rows of each layer's input are kept, and what a
 # share of the time counts against one of the size.
 _AIMS = {"int8": (Scheme(8), 256, 2.0), "int4": (Scheme(4, (1, BLOCK)), 4096, 0.05)}
-_LEAST_SAMPLES = 128
 
 
 def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int:
@@ -74,18 +73,17 @@ class IntegerNarrowing:
         self, reference: Reference, fitting: Sequence[Feed], observed: Observations, target: Target
     ) -> set[Value]:
         """The values that must not get a scale from the feed: it shows what does happen, and not what cannot."""
-        if silent := reference.silent_choices():
-            message = (
-                f"the output {silent[0]!r} is empty or false for every sample, so the feed does not show what it does"
-            )
+        if silent := reference.silent_outputs():
+            message = f"the output {silent[0]!r} is empty or 0 for every sample, so the feed does not show what it does"
             warnings.warn(f"{message}; add samples in which there is something to find", GraftWarning, stacklevel=1)
         if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
             return set(observed.ranges)
-        idle = {value.name for value in self._float_inputs()}
+        idle = set(self._float_inputs())
         for inputs in (feed.inputs() for feed in fitting):
-            idle = {name for name in idle if not np.any(inputs[name])}
+            idle = {x for x in idle if not np.any(inputs[x.name])}
         # Sound comes at any volume.
-        return following_the_level(x for x in self._float_inputs() if x.name in idle or _is_sound(x))
+        sounds = (x for x in self._float_inputs() if may_be_sound(x, np.shape(inputs[x.name])))
+        return following_the_level([*idle, *sounds])
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
         uses, size, reasons = fit.layer.uses, fit.layer.tensor.nbytes, []
@@ -120,9 +118,3 @@ class IntegerNarrowing:
 
 def _may_be_batch(value: Value) -> bool:
     return value.shape is None or (value.rank > 1 and value.dims[0] != 1)
-
-
-def _is_sound(value: Value) -> bool:
-    length = (value.shape or (None,))[-1]
-    is_long = not isinstance(length, int) or length >= _LEAST_SAMPLES
-    return may_be_waveform(value) and len(value.shape or ()) <= 3 and is_long

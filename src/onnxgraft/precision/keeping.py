@@ -37,7 +37,7 @@ def mark(model: Model, patterns: Sequence[str]) -> None:
         fixed = [
             v for node in model.walk() if is_kept(node) and all(x.const for x in node.inputs) for v in node.outputs
         ]
-        weights = traits.downstream(fixed, lambda node, _: not traits.multiplies(node) and len(node.inputs) == 1)
+        weights = traits.downstream(fixed, lambda node, value: all(x is value or x.const for x in node.inputs))
         _mark([node for value in weights for node in value.readers])
 
 

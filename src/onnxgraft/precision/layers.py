@@ -13,7 +13,7 @@ from onnxgraft.model import Model
 from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import HALF_MAX
 from onnxgraft.ops.traits import Kind, Product, Trait
-from onnxgraft.precision.exposure import delicate_use
+from onnxgraft.precision.exposure import SPECTRUM, delicate_lookup, delicate_use, meets_a_large_gain
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.targets.target import MICROSOFT
 
@@ -22,6 +22,7 @@ LEAST_WEIGHTS, LEAST_OTHER = 512, 4096
 # A table with shorter rows holds such things as boxes, and one with larger numbers masks.
 _LEAST_ROW, _LARGEST_ENTRY = 16, 5000
 _LEAST_FOR_HALF = 2.0**-14
+_LEAST_WAVE, _BINS_OF_A_WAVE = 64, 6
 _SLAB_ELEMENTS = 1 << 22
 
 
@@ -130,9 +131,13 @@ class Layer:
 
     @property
     def fits_half(self) -> bool:
-        """Whether float16 has digits enough for its rows, and for their scales. The few that are dead do not count."""
+        """Whether float16 has digits enough for its rows, and for their scales.
+
+        Trained models have rows that are as good as dead. They do not count, unless a gain brings them back.
+        """
         peaks = self.sizes.rows[self.sizes.rows > 0]
-        return not peaks.size or bool(np.quantile(peaks, 1 / 4) >= _LEAST_FOR_HALF)
+        all_count = any(meets_a_large_gain(use.node) for use in self.uses)
+        return not peaks.size or bool((peaks.min() if all_count else np.median(peaks)) >= _LEAST_FOR_HALF)
 
 
 class Left(NamedTuple):
@@ -181,7 +186,7 @@ def _layer(weights: Value) -> Layer | tuple[str, str]:
         for place in (place for place, value in enumerate(node.inputs) if value is operand):
             if is_kept(node) or (product := traits.product_at(node, place, shape)) is None:
                 return _why_not_weights(node)
-            if reason := delicate_use(node):
+            if reason := (delicate_lookup if product.kind is Kind.LOOKUP else delicate_use)(node):
                 return reason, ""
             bias = node.input(product.bias) if product.kind is Kind.CONVOLUTION and product.bias else None
             uses.append(
@@ -190,16 +195,34 @@ def _layer(weights: Value) -> Layer | tuple[str, str]:
     layout = min(uses, key=lambda use: use.kind is not Kind.MATRIX).layout
     # A node that sums along other axes gets the weights decoded.
     uses = [
-        use if use.layout[3:5] == layout[3:5] else use._replace(product=use.product._replace(kind=Kind.OTHER))
+        use
+        if (use.layout.shape, use.layout.outputs) == (layout.shape, layout.outputs)
+        else use._replace(product=use.product._replace(kind=Kind.OTHER))
         for use in uses
     ]
     layer = Layer(weights, uses, layout)
     is_table = all(use.kind is Kind.LOOKUP for use in uses)
     if is_table and layer.shape[1] < _LEAST_ROW:
         return "it is a table of a few numbers a row, and no embedding", ""
+    if not is_table and _is_sinusoidal(layer.tensor):
+        return SPECTRUM, ""
     if not layer.sizes.rows.max() <= (_LARGEST_ENTRY if is_table else HALF_MAX):
         return "it holds huge numbers, as a mask does", ""
     return layer
+
+
+def _is_sinusoidal(tensor: Tensor) -> bool:
+    """Whether it holds waves of several frequencies, along its last axis or a matrix's first."""
+    data = np.frombuffer(next(tensor.chunks(_SLAB_ELEMENTS * 4)), tensor.dtype.numpy)
+    length = next(size for size in reversed(tensor.shape) if size > 1)
+    rows = data[: len(data) // length * length].reshape(-1, length)
+    for lines in (lines for lines in (rows, rows.T) if lines.shape[1] >= _LEAST_WAVE and len(lines)):
+        with np.errstate(all="ignore"):
+            powers = np.abs(np.fft.rfft(lines[:: -(-len(lines) // 16)].astype(float))) ** 2
+            is_wave = np.sort(powers)[:, -_BINS_OF_A_WAVE:].sum(1) > 0.95 * powers.sum(1)
+        if is_wave.mean() > 3 / 4 and len(set(powers.argmax(1).tolist())) > 3:
+            return True
+    return False
 
 
 def _why_not_weights(node: Node) -> tuple[str, str]:

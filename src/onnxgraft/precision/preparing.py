@@ -22,13 +22,16 @@ from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.rewrite.rule import Replacement
 from onnxgraft.targets import Target
 
+_OPSET_OF_OUTPUT_TYPES = 21
+
 
 def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, skip: Sequence[str]) -> Model:
     """With at least this opset, and with its nodes in order."""
     rules = [cut_weights_apart, store_marked_weights]
     if for_integers:
-        rules += [project_by_matmul, drop_leading_ones]
+        rules += [project_by_matmul, drop_leading_ones, fold_factors]
     raised = opset if opset > source.opsets.get("", 0) else None
+    rules += [make_pairs_unsigned] * (raised is not None and raised >= _OPSET_OF_OUTPUT_TYPES)
     model = optimized(source.copy, Options(opset=raised, rules=rules, skip=skip, keeps=is_kept))
     if (
         for_integers
@@ -79,6 +82,30 @@ def drop_leading_ones(op: RuleBuilder, node: Node) -> Value | None:
     result = op.MatMul(x, op.Reshape(weights, fixed_shape(weights)[-2:]))
     added = weights.rank - max(x.rank, 2)
     return op.Unsqueeze(result, axes=list(range(added))) if added > 0 else result
+
+
+@rule("Gemm")
+def fold_factors(op: RuleBuilder, node: Node) -> Value | None:
+    """`alpha` and `beta` go into the weights and the bias."""
+    bias = node.input(2)
+    if node.is_opaque or (node["alpha"], node["beta"]) == (1, 1) or node.output.dtype != DType.FLOAT:
+        return None
+    if not (_is_large(weights := node.inputs[1]) and weights.has_one_reader):
+        return None
+    scaled = [op.constant(x.numpy() * np.float32(node[name])) for x, name in ((weights, "alpha"), (bias, "beta")) if x]
+    return op.like(node, node.inputs[0], *scaled, alpha=None, beta=None).output
+
+
+@rule("DequantizeLinear")
+def make_pairs_unsigned(op: RuleBuilder, node: Node) -> Value | None:
+    """From opset 21, ONNX Runtime cannot load a signed pair that it moves past a Reshape. Unsigned ones are equal."""
+    codes, zeros = node.inputs[0], node.input(2)
+    if codes.op != "QuantizeLinear" or codes.dtype != DType.INT8 or codes.operands[0].const or not zeros:
+        return None
+    if not (own := codes.node.input(2)):
+        return None
+    first, second = (op.constant(x.numpy().astype(np.int16) + 128, DType.UINT8) for x in (own, zeros))
+    return op.like(node, op.like(codes.node, *codes.operands[:2], first).output, node.inputs[1], second).output
 
 
 @rule("Gather", "Slice")

@@ -104,11 +104,13 @@ def _at_least_two(model: Model, feeds: Sequence[Feed]) -> Sequence[Feed]:
     """One feed is cut in two if it is a batch: all inputs have one open first axis, and so do all outputs."""
     inputs = feeds[0].inputs()
     values = [*(value for value in model.graph.inputs if value.name in inputs), *model.graph.outputs]
-    is_open = all(value.shape and not isinstance(value.shape[0], int) for value in values)
+    is_open = all(np.ndim(x) > 1 for x in inputs.values()) and all(
+        value.shape and not isinstance(value.shape[0], int) for value in values
+    )
     if len(feeds) > 1 or not is_open or len(sizes := {len(array) for array in inputs.values()}) != 1 or min(sizes) < 2:
         return feeds
 
-    def half(start: int) -> dict[str, Any]:
-        return {name: array[start::2] for name, array in feeds[0].inputs().items()}
+    def half(which: int) -> dict[str, Any]:
+        return {name: np.array_split(array, 2)[which] for name, array in feeds[0].inputs().items()}
 
-    return [Feed(feeds[0].label, functools.partial(half, start)) for start in (0, 1)]
+    return [Feed(feeds[0].label, functools.partial(half, which)) for which in (0, 1)]

@@ -78,6 +78,8 @@ class Search:
         self, narrowing: Narrowing, reference: Reference, unseen: Sequence[Feed], say: Callable[[str], None]
     ) -> None:
         self._narrowing, self._reference, self._unseen, self._say = narrowing, reference, unseen, say
+        # Whether the harms could not be measured, and all layers are taken to do the same.
+        self._is_guessing = False
         self._scores: dict[Choice, Scores | GraftError] = {}
 
     def within(self, budget: float) -> Found:
@@ -108,7 +110,10 @@ class Search:
             raise scores
         for failure in [found for found in self._scores.values() if isinstance(found, GraftError)][:1]:
             warnings.warn(f"some narrower forms were given up: {failure}", GraftWarning, stacklevel=1)
-        return Found(choice, scores, [] if harms is None else self._alone(choice, harms, scores))
+        if (error := max((one.error for one in scores.readings(self._unseen)), default=0)) > budget:
+            message = f"the budget of {budget:.2g} is missed: optimising alone gives an error of {error:.2g}"
+            warnings.warn(message, GraftWarning, stacklevel=1)
+        return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
 
     def _scored(self, choice: Choice) -> Scores | GraftError:
         """The runtime may refuse a candidate, or crash on it."""
@@ -141,6 +146,7 @@ class Search:
                     self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
                 squares.append(watch.scores(runs, {SWITCHES: np.isin(np.arange(len(ladders)), group)}).squares())
         except RefusalError:
+            self._is_guessing = True
             return np.ones((len(ladders), 1))
         places = list(dict.fromkeys(place for found in squares for place in found))
         harms = np.zeros((len(ladders), len(places) or 1))
@@ -172,7 +178,9 @@ def _predicted(ladder: Ladder, rung: int, harm: Array) -> Array:
 
 def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -> list[Choice]:
     """From the roughest model on. Each step is the one that lowers the worst error most for what it costs."""
-    time, size = (sum(column) or 1 for column in zip(*(ladder.rungs[0][1:3] for ladder in ladders), strict=True))
+    time, size = (
+        sum(column) or 1 for column in zip(*((one.rungs[0].time, one.rungs[0].size) for one in ladders), strict=True)
+    )
     options = [(owner, rung) for owner, ladder in enumerate(ladders) for rung in range(len(ladder.rungs))]
     owners = np.array([owner for owner, _ in options])
     costs = np.array([worth_of_time * rung.time / time + rung.size / size for one in ladders for rung in one.rungs])

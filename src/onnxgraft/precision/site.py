@@ -61,8 +61,14 @@ class Site(NamedTuple):
     use: Use
     node: Node
     op: Builder
-    # The node's own bias, or one that follows it and is to be added here.
-    bias: Value | None
+    # A constant that the next node adds, and that is to be added here.
+    following_bias: Value | None = None
+
+    @property
+    def bias(self) -> Value | None:
+        """Read when it is needed: it may be the result of another layer, which is replaced too."""
+        place = self.use.product.bias
+        return self.following_bias if place is None else self.node.input(place)
 
     @property
     def x(self) -> Value:
@@ -111,5 +117,5 @@ class Site(NamedTuple):
 
     def replace(self, result: Value) -> None:
         """Puts a value in the place of the node's result, or of its sum with the bias that follows."""
-        old = self.node.output.readers[0] if self.bias and self.bias not in self.node.inputs else self.node
+        old = self.node.output.readers[0] if self.following_bias else self.node
         self.shop.twin.replace(old, result)

@@ -172,7 +172,7 @@ def uneven_norm(s, x):
     return s.Sum(*branches, *[x] * s.chance(0.5))
 
 
-@block(ROWS, weight=2)
+@block(ROWS, weight=3)
 def massive_channels(s, x):
     """They carry much of the result, so the weights cannot take their size over."""
     x, s.width = s.product(x, 256), 256
@@ -187,6 +187,16 @@ def residual_of_a_norm(s, x):
     n = _normalized(s, s.Reshape(x, [-1, s.width]), gains, s.normal(s.width))
     y = s.Add(s.MatMul(n, s.weight(s.normal(s.width, s.width, size=0.3 * s.width**-0.5))), n)
     return s.Tanh(s.Reshape(s.Mul(y, 0.3), [-1, _TIME, s.width]))
+
+
+@block(ROWS)
+def cell(s, x):
+    """One product is the other's bias."""
+    rows, (w, v) = (
+        s.Reshape(x, [-1, s.width]),
+        (s.weight(s.normal(s.width, s.width, size=0.7 * s.width**-0.5)) for _ in "wv"),
+    )
+    return s.Reshape(s.Tanh(s.Gemm(s.Tanh(rows), v, s.Gemm(rows, w))), [-1, _TIME, s.width])
 
 
 @block(ROWS)

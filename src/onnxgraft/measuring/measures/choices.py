@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from onnxgraft.interface.outputs import computed_by, is_rounded_number
 from onnxgraft.ir import Array
 from onnxgraft.measuring.measures.measure import Measure, Output
-from onnxgraft.ops import traits
-from onnxgraft.ops.traits import Trait
 
 
 class Choices(Measure):
@@ -14,15 +13,13 @@ class Choices(Measure):
     name, description = "choices", "share of the choices that change"
 
     def __init__(self, output: Output) -> None:
-        value = output.value
-        while value.op in ("Identity", "Cast"):
-            value = value.operands[0]
-        self._op = value.op
-        self._axis = value.node["axis"] if traits.has(value.producer, Trait.RANKED) else None
+        node = computed_by(output.value)
+        self._op = node.op if node else ""
+        self._axis: int | None = node["axis"] if node else None
 
     @classmethod
     def suits(cls, output: Output) -> bool:
-        return output.example.dtype.kind != "f"
+        return output.example.dtype.kind != "f" and not is_rounded_number(output.value)
 
     def sums(self, expected: Array, got: Array) -> tuple[float, float]:
         if self._op in ("TopK", "NonMaxSuppression", "NonZero"):

@@ -11,9 +11,9 @@ from onnxgraft.ir import Array, Value
 from onnxgraft.model import Model
 
 # The name of a measure, or the user's function of expected and got.
-Kind: TypeAlias = str | Callable[[Any, Any], float]
+Chosen: TypeAlias = str | Callable[[Any, Any], float]
 # What `measure=` takes: one for all outputs, or some by name.
-AnyMeasure: TypeAlias = Kind | Mapping[str, Kind]
+AnyMeasure: TypeAlias = Chosen | Mapping[str, Chosen]
 
 
 class Output(NamedTuple):
@@ -33,6 +33,8 @@ class Measure(abc.ABC):
     power: ClassVar[float] = 1
     # Whether it is of classes, one of which is the best.
     axis: int | None = None
+    # Whether it can miss what a user sees, so that `quantize` bounds the plain L2 error too.
+    needs_a_guard = False
 
     def __init__(self, output: Output) -> None:  # noqa: B027 (most need nothing of it)
         pass

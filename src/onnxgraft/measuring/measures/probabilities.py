@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onnxgraft.interface.outputs import class_axis, logit_axis, probability_axis
+from onnxgraft.interface.outputs import class_axis, is_of_words, logit_axis, probability_axis
 from onnxgraft.ir import Array
 from onnxgraft.measuring.measures.measure import Measure, Output
 
@@ -18,6 +18,8 @@ class Probabilities(Measure):
 
     def __init__(self, output: Output) -> None:
         self.axis = class_axis(output.example) if (axis := self._axis_of(output)) is None else axis
+        # A few rows that change wholly move little of all the probability.
+        self.needs_a_guard = True
 
     @classmethod
     def _axis_of(cls, output: Output) -> int | None:
@@ -43,6 +45,11 @@ class Probabilities(Measure):
 
 class Logits(Probabilities):
     name = "logits"
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        # Unless they are of words, each may be read through a sigmoid of its own.
+        self.needs_a_guard = not is_of_words(*output)
 
     @classmethod
     def _axis_of(cls, output: Output) -> int | None:

@@ -17,6 +17,7 @@ _FRAME, _HOP, _BANDS, _USUAL_RATE = 1024, 256, 80, 22050
 _RANGE_DB = 60
 # The most frames by which one sound may run ahead.
 _REACH = 40
+_FREE_FRAMES, _FREE_SHARE = 2, 0.05
 
 
 class Spectra(Measure):
@@ -35,7 +36,10 @@ class Spectra(Measure):
             return math.inf if expected.size or got.size else 0, 0
         rows = (np.atleast_1d(x).reshape(-1, np.atleast_1d(x).shape[-1]) for x in (expected, got))
         pairs = [(self._decibels(a), self._decibels(b)) for a, b in zip(*rows, strict=True)]
-        return sum(_aligned(a, b) for a, b in pairs), DECIBELS * sum(max(len(a), len(b)) for a, b in pairs)
+        # Stretching a steady sound costs nothing along a path, so frames that are missing count as wholly wrong.
+        missing = sum(max(abs(len(a) - len(b)) - _FREE_FRAMES - _FREE_SHARE * len(a), 0) for a, b in pairs)
+        harm = sum(_aligned(a, b) for a, b in pairs) + DECIBELS * missing
+        return harm, DECIBELS * sum(max(len(a), len(b)) for a, b in pairs)
 
     def sums_of_resized(self, expected: Array, got: Array) -> tuple[float, float]:
         return (self.sums if expected.shape[:-1] == got.shape[:-1] else super().sums_of_resized)(expected, got)

@@ -24,7 +24,7 @@ class Blocks(Int4Weights):
         return use.kind is Kind.MATRIX
 
     def equalizer(self, fit: Fit) -> Equalizer:
-        return fit.splitting or fit.equalizer
+        return fit.closest
 
     def rebuilt(self, site: Site) -> Value:
         op, stored, equalizer = site.op, self.stored(site), self.equalizer(site.fit)

@@ -35,7 +35,7 @@ class ByRow(Dynamic):
         return super().declines(fit)
 
     def equalizer(self, fit: Fit) -> Equalizer:
-        return fit.splitting or fit.equalizer
+        return fit.closest
 
     def noise(self, fit: Fit) -> float:
         return super().noise(fit) + fit.input_noise(self.equalizer(fit), by_row=True)

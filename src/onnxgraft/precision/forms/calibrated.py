@@ -14,7 +14,7 @@ from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit, Setting
 from onnxgraft.precision.forms.dynamic import MOST_TERMS, scheme_on
-from onnxgraft.precision.forms.form import Form, float_time
+from onnxgraft.precision.forms.form import Form
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import ALL, Scheme
@@ -42,12 +42,11 @@ class Calibrated(Form):
         return use.kind is Kind.CONVOLUTION and use.dtype == DType.FLOAT and _has_ranges(use.node, fit.setting)
 
     def declines(self, fit: Fit) -> str:
-        if not (uses := [use for use in fit.layer.uses if self.rebuilds(fit, use)]):
+        if not any(self.rebuilds(fit, use) for use in fit.layer.uses):
             return "it is no convolution, or the feed does not show what ranges its values can have"
         if fit.layer.shape[1] > MOST_TERMS // 2:
             return "its sums could overflow 32 bits"
-        is_faster = sum(self.time(fit, use) for use in uses) < sum(float_time(fit, use) for use in uses)
-        return "" if is_faster else "it is too small to be faster on integers"
+        return self._declines_as_slow(fit)
 
     def scheme(self, fit: Fit) -> Scheme:
         """A depthwise convolution has a kernel of its own, which adds in 32 bits."""

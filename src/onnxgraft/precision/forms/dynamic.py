@@ -7,7 +7,7 @@ from onnxgraft.ir import Array, DType, Value
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Fit
-from onnxgraft.precision.forms.form import Form, float_time
+from onnxgraft.precision.forms.form import Form
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import Scheme
 from onnxgraft.precision.site import Site
@@ -55,12 +55,11 @@ class Dynamic(Form):
         return use.kind is Kind.MATRIX or (use.is_matrix and fit.channels is not None)
 
     def declines(self, fit: Fit) -> str:
-        if not (uses := [use for use in fit.layer.uses if self.rebuilds(fit, use)]):
+        if not any(self.rebuilds(fit, use) for use in fit.layer.uses):
             return "it is no product with a matrix"
         if fit.layer.shape[1] > MOST_TERMS:
             return "its sums could overflow 32 bits"
-        is_faster = sum(self.time(fit, use) for use in uses) < sum(float_time(fit, use) for use in uses)
-        return "" if is_faster else "it is too small to be faster on integers"
+        return self._declines_as_slow(fit)
 
     def scheme(self, fit: Fit) -> Scheme:
         return scheme_on(fit.setting.target)

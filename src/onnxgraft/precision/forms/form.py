@@ -38,6 +38,11 @@ class Form:
         """Why it does not suit a layer. Empty if it does."""
         return ""
 
+    def _declines_as_slow(self, fit: Fit) -> str:
+        uses = [use for use in fit.layer.uses if self.rebuilds(fit, use)]
+        is_faster = sum(self.time(fit, use) for use in uses) < sum(float_time(fit, use) for use in uses)
+        return "" if is_faster else "it is too small to be faster on integers"
+
     def rebuilds(self, fit: Fit, use: Use) -> bool:
         """Whether it has nodes of its own for a use. Any other keeps its node, and gets decoded weights."""
         return False

@@ -69,6 +69,7 @@ class HalfNarrowing:
         if count:
             rungs.append(Rung(HalfWeights.name, time, 2 * count, _NOISE_OF_WEIGHTS))
         name = " to ".join(dict.fromkeys(node.name or node.output.name for node in (nodes[0], nodes[-1])))
+        rungs = [rung for rung in rungs if rung.form in self._target.forms["float16"]]
         return Ladder(name, [*rungs, Rung(AS_IT_WAS, time, 4 * count, 0)], self._is_layer(nodes[0]))
 
     def built(self, choice: Choice) -> Model:
@@ -79,7 +80,7 @@ class HalfNarrowing:
         untouched = {value for node, form in chosen.items() if form == AS_IT_WAS for value in _sources(node)}
         stored = (self._weights - untouched) | self._exact
         twin = Twin(self._typed, self._base)
-        _Narrowing(twin.nodes, _fewest_casts(self._typed, able, stored), stored, self._encoder).run()
+        _Casting(twin.nodes, _fewest_casts(self._typed, able, stored), stored, self._encoder).run()
         return twin.finished()
 
     def _needs(self, node: Node, reader: Node, able: Container[Node]) -> bool:
@@ -183,7 +184,7 @@ def _fewest_casts(model: Model, able: Collection[Node], stored: Container[Value]
     return {node for node in able if node not in wide}
 
 
-class _Narrowing:
+class _Casting:
     """Carries out a decision on a copy. `copies` has the copy of each typed node, in order."""
 
     def __init__(

@@ -11,4 +11,4 @@ class Outliers(ByTensor):
         return super().declines(fit) if fit.splitting else "no channel of its input stands out"
 
     def equalizer(self, fit: Fit) -> Equalizer:
-        return fit.splitting or fit.equalizer
+        return fit.closest
