@@ -13,6 +13,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.ivectors import Ivectors
 from onnxgraft.jobs.running import transcripts
+from onnxgraft.jobs.running.references import Reference
 from onnxgraft.jobs.running.runner import Settings
 from onnxgraft.jobs.running.transcribing import Transcriber
 from onnxgraft.kaldi.decoding.setup import Request
@@ -61,11 +62,14 @@ def command(
         parts = (file for folder in (model, graph) if folder for file in (*folder.glob("*"), *folder.glob("*/*")))
         named = (file for source in sources for file in tables.files_behind(source))
         options.spare_inputs(output, (model, reference, transitions, *parts, *named))
-    truth = transcripts.read_reference(reference, only_key) if reference else None
+    lines = Reference(reference) if reference else None
+    truth = lines.by_key() if lines and not only_key else {}
     with console.working(f"Loading {model}", quiet=quiet) as say:
         request = Request(graph, transitions, beam, max_active, acoustic_scale, int8)
         settings = Settings(None, channel, threads, options.words(providers))
         transcriber = Transcriber(model, request, settings, now_and_then(say))
+    if lines and only_key:
+        truth = lines.of_one(only_key, transcriber.vocabulary())
     found, tally = dict[str, list[Utterance]](), Tally(quiet=quiet)
     for key, utterances in transcriber.recordings(sources, Ivectors(ivectors, allow_pipes), allow_pipes, tally.through):
         with contextlib.nullcontext() if only_key else tally.trying(key):
@@ -84,8 +88,8 @@ def command(
             console.result(
                 f"Wrote {console.plain(output)}: {sum(map(len, map(transcripts.words_of, found.values()))):,} words."
             )
-    if reference and truth is not None:
-        errors, words = transcripts.errors_and_words(reference, truth, found)
+    if lines:
+        errors, words = lines.errors_and_words(truth, found)
         console.result(f"Word error rate: {errors / words:.2%} ({errors:,} of {words:,} words)")
     raise typer.Exit(1 if tally.failed else 0)
 

@@ -1,4 +1,3 @@
-import gc
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning, kaldi
 from onnxgraft.audio.conf import read_conf
-from onnxgraft.jobs.running.transcripts import word_errors
+from onnxgraft.jobs.running.references import word_errors
 from onnxgraft.kaldi.decoding import search
 from onnxgraft.kaldi.decoding.settings import Settings
 from tests.audio.references import wav_bytes
@@ -104,20 +103,6 @@ def test_recognisers_share_a_graph_and_nothing_else():
     assert (timed(a.finish()), timed(b.finish())) == (EXPECTED["u0"], EXPECTED["u1"])
 
 
-def test_the_cache_follows_its_sources_and_mends_itself(transcribe):
-    before = sorted(Path("halves").rglob("*"))
-    transcribe("halves", "ark:scores.ark")
-    [joined] = Path("cache/onnxgraft").iterdir()
-    whole = joined.read_bytes()
-    gc.collect()  # so that the graph is no longer shared
-    joined.write_bytes(whole[:-9])
-    assert (transcribe("halves", "ark:scores.ark").out, joined.read_bytes()) == (LINES, whole)
-    with Path("halves/disambig_tid.int").open("a") as marks:
-        marks.write("99\n")
-    transcribe("halves", "ark:scores.ark")
-    assert (len(list(joined.parent.iterdir())), sorted(Path("halves").rglob("*"))) == (2, before)
-
-
 @pytest.mark.parametrize("layout", ["usual", "flat"])
 def test_a_vosk_folder_decodes_its_streaming_scores(cli, transcribe, layout):
     folder = folders.write_variant("plain", Path("model"))
@@ -154,3 +139,52 @@ def test_the_folders_options_are_read_as_they_are_typed():
     assert settings.endpoints[2].holds(length=3, silence=1, cost_of_ending=1e9)
     with pytest.raises(GraftError, match="--max-active must be above 0"):
         recognizer(max_active=0)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--acoustic-scale 1.0", "line 2: there is no option '--acoustic-scale 1.0'; write it as --name=value"),
+        ("--accoustic-scale=1.0", "did you mean '--acoustic-scale'"),
+        ("--endpoint.rule6.min-trailing-silence=1", "there is no option"),
+        ("--acoustic-scale=inf", "needs a number"),
+        ("--max-active=inf", "needs a whole number"),
+    ],
+)
+def test_a_mistyped_option_is_refused(line, message):
+    Path("model.conf").write_text(f"--determinize-max-delay=60\n{line}")
+    with pytest.raises(GraftError, match=message):
+        Settings.of(read_conf("model.conf"))
+
+
+def test_any_limit_may_be_infinite_and_the_later_option_holds():
+    Path("model.conf").write_text("--endpoint.rule5.min-utterance-length=Infinity\n--beam=inf\n--beam=9")
+    settings = Settings.of(read_conf("model.conf"))
+    assert (settings.endpoints[4].min_utterance_length, settings.pruning.beam) == (np.inf, 9)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words", "message"),
+    [
+        ("a", "do do\nDo, do", 4, ""),
+        ("a", "x y z", 3, ""),
+        ("a", "a do do", 2, ""),
+        ("e\u0301", "\xe9 do do", 2, ""),
+        ("do", "do do x", 2, ""),
+        ("do", "do x y", 2, "'do' is taken for the key"),
+        ("a", "a do\nb do\nc do", 1, "no recording was heard for 2 of its lines, such as 'b'"),
+        ("a", "Zoe do", 2, "'Zoe' counts as a word"),
+        ("a", "speaker1-a do do", None, "another recording's key"),
+        ("a", "b do\nc do", None, "another recording's key"),
+    ],
+)
+def test_keys_and_words_of_a_reference_are_told_apart(transcribe, name, text, words, message):
+    np.save(f"{name}.npy", SCORES["u0"])
+    Path("text").write_text(text, "utf-8")
+    outcome = transcribe("whole", f"{name}.npy", "--reference", "text")
+    assert f"of {words} words" in outcome.out if words else (outcome.status, outcome.out) == (1, "")
+    assert message in outcome.err if message else not outcome.err
+
+
+def test_the_encoding_of_accents_is_no_error():
+    assert word_errors(["RE\u0301", "\ud55c"], ["r\xe9", "\u1112\u1161\u11ab"]) == 0

@@ -61,7 +61,7 @@ class Transcriber:
     def __init__(self, model: Path, request: Request, settings: Settings, say: Say) -> None:
         network, decoder = set_up(model, request, say)
         runner = runner_for(network, settings)
-        self._intake = runner.intake
+        self._intake, self.vocabulary = runner.intake, decoder.vocabulary
         self._pipeline = Pipeline(runner.stream if isinstance(runner, StreamRunner) else _WholeScorer(runner), decoder)
 
     def recordings(

@@ -1,15 +1,11 @@
-"""Transcripts as text, JSON, CTM and subtitles, and their word error rate."""
+"""Transcripts as text, JSON, CTM and subtitles."""
 
 import dataclasses
 import html
 import json
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.io.atomic import replacing
 from onnxgraft.kaldi.decoding.utterances import Utterance, Word
 
@@ -79,33 +75,6 @@ WITH_TIMES: dict[str, Callable[[Transcripts], Iterator[str]]] = {
 SUBTITLES = (".srt", ".vtt")
 
 
-def read_reference(path: Path, only_key: str | None) -> dict[str, list[str]]:
-    """Lines of a key and its words. For a single recording, the file may also be just its words."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise GraftError(f"{path}: this is not UTF-8; save it as such") from None
-    lines = [words for line in text.splitlines() if (words := line.split()) and not words[0].startswith("#")]
-    if only_key is not None and all(line[0] != only_key for line in lines):
-        return {only_key: [word for line in lines for word in line]}
-    reference: dict[str, list[str]] = {}
-    for key, *words in lines:
-        if key in reference:
-            raise GraftError(f"{path}: the key {key[:60]!r} begins two lines")
-        reference[key] = words
-    return reference
-
-
-def word_errors(expected: Sequence[str], got: Sequence[str]) -> int:
-    """The fewest words to insert, delete or replace. Letter case does not count."""
-    words, places = np.array([word.casefold() for word in got], object), np.arange(len(got) + 1)
-    errors = places
-    for count, word in enumerate(expected, 1):
-        errors = np.append(count, np.minimum(errors[1:] + 1, errors[:-1] + (words != word.casefold())))
-        errors = np.minimum.accumulate(errors - places) + places
-    return int(errors[-1])
-
-
 def write(output: Path, found: Transcripts, *, is_single: bool) -> None:
     if (suffix := output.suffix.lower()) in WITH_TIMES:
         lines = WITH_TIMES[suffix](found)
@@ -115,16 +84,3 @@ def write(output: Path, found: Transcripts, *, is_single: bool) -> None:
         lines = (keyed_line(*item) for item in found.items())
     with replacing(output) as file:
         file.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
-
-
-def errors_and_words(path: Path, truth: dict[str, list[str]], found: Transcripts) -> tuple[int, int]:
-    """Against the reference that was read from `path`."""
-    if missing := [key for key in found if key not in truth]:
-        message = (
-            f"{path} has no line for {len(missing):,} of the recordings, such as {missing[0]!r}: they do not count"
-        )
-        warnings.warn(message, GraftWarning, stacklevel=1)
-    pairs = [(truth[key], [word.text for word in words_of(found[key])]) for key in found if key in truth]
-    if not (words := sum(len(expected) for expected, _ in pairs)):
-        raise GraftError(f"{path}: it has no words for these recordings; each line is a key, a space and the words")
-    return sum(word_errors(*pair) for pair in pairs), words

@@ -1,5 +1,6 @@
 """Weighted transducers as arrays. Weights are costs, and the label 0 is epsilon."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ class Words(NamedTuple):
         labels = sorted(table)
         sizes, letters = [len(table[label]) for label in labels], b"".join(table[label] for label in labels)
         return cls(np.array(labels, np.int64), Rows.of_sizes(np.array(sizes), np.frombuffer(letters, np.uint8)))
+
+    def vocabulary(self) -> list[str]:
+        letters, bounds = self.spellings.items.tobytes(), self.spellings.bounds.tolist()
+        return [letters[start:end].decode(errors="backslashreplace") for start, end in itertools.pairwise(bounds)]
 
     def spell(self, label: int) -> str:
         _, letters = self.spellings.of(self.labels.searchsorted([label]))

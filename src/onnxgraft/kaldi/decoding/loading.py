@@ -2,8 +2,9 @@
 
 import codecs
 import dataclasses
+import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from onnxgraft.io.kaldi import opened, quoted
 from onnxgraft.kaldi.decoding import cache
 from onnxgraft.kaldi.decoding.fst import INPUT, OUTPUT, Fst, Graph, Words
 from onnxgraft.kaldi.decoding.grammar import Grammar
-from onnxgraft.kaldi.decoding.joining import join
+from onnxgraft.kaldi.decoding.joining import Part, join
 from onnxgraft.kaldi.decoding.openfst import read_fst
 from onnxgraft.kaldi.decoding.rows import find
 from onnxgraft.kaldi.formats.transitions import Transitions, read_transition_model
@@ -35,6 +36,7 @@ class Language:
 
 
 _LOADED = weakref.WeakValueDictionary[object, Language]()
+_LOADING = threading.Lock()
 
 
 def load_language(folder: Path, model: Path, say: Say) -> Language:
@@ -43,12 +45,13 @@ def load_language(folder: Path, model: Path, say: Say) -> Language:
         raise GraftError(f"{folder}: there is no such folder of a decoding graph")
     files = sorted(file for file in (model, *folder.iterdir(), *folder.glob("phones/*")) if file.is_file())
     key = tuple((file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files)
-    if (language := _LOADED.get(key)) is None:
-        with opened(model) as reader:
-            reader.expect("<TransitionModel>")
-            transitions = read_transition_model(reader).transitions()
-        places = _read_places(folder)
-        language = _LOADED[key] = Language(_graph(folder, model, len(transitions.pdfs), say), transitions, places)
+    with _LOADING:
+        if (language := _LOADED.get(key)) is None:
+            with opened(model) as reader:
+                reader.expect("<TransitionModel>")
+                transitions = read_transition_model(reader).transitions()
+            places = _read_places(folder)
+            language = _LOADED[key] = Language(_graph(folder, model, len(transitions.pdfs), say), transitions, places)
     return language
 
 
@@ -62,15 +65,12 @@ def _graph(folder: Path, model: Path, ids: int, say: Say) -> Graph:
     if missing := [half.name for half in halves if not half.exists()]:
         raise GraftError(f"{folder}: there is no HCLG.fst, and of a graph in two halves it lacks {', '.join(missing)}")
     path = cache.cache_path([*halves, *folder.glob("words.txt")], ids)
-    if (graph := cache.read_graph(path)) is None:
-        _join(*halves, model=model, ids=ids, target=path, say=say)
-        graph = cache.read_graph(path)
-    assert graph
-    return graph
+    say(f"Reading the joined graph in {path.parent}")
+    return cache.cached_graph(path, folder, lambda: _join(*halves, model=model, ids=ids, say=say))
 
 
-def _join(first: Path, second: Path, marks: Path, *, model: Path, ids: int, target: Path, say: Say) -> None:
-    say(f"Joining the halves of the graph, once, into {target.parent}")
+def _join(first: Path, second: Path, marks: Path, *, model: Path, ids: int, say: Say) -> tuple[Iterator[Part], Words]:
+    say("Joining the halves of the graph, once")
     hcl, g = read_fst(first), read_fst(second)
     if hcl.lookahead is None:
         raise GraftError(f"{first}: its type is not olabel_lookahead; compose the halves with Kaldi, as HCLG.fst")
@@ -80,9 +80,15 @@ def _join(first: Path, second: Path, marks: Path, *, model: Path, ids: int, targ
     words = _words(g, second)
     with about(second):
         parts = join(hcl, Grammar(g, hcl.lookahead))
-    cache.write_graph(
-        target, parts, words, lambda done, found: say(f"Joining the graph, once: {done:,} states of {found:,} so far")
-    )
+    return _counted(parts, say), words
+
+
+def _counted(parts: Iterable[Part], say: Say) -> Iterator[Part]:
+    done = 0
+    for part in parts:
+        yield part
+        done += len(part.final)
+        say(f"Joining the graph, once: {done:,} states of {part.found:,} so far")
 
 
 def _require_ids(fst: Fst, path: Path, model: Path, ids: int) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from onnxgraft.audio import conf
-from onnxgraft.errors import GraftError
+from onnxgraft.audio.kaldi_options import COMMON
+from onnxgraft.errors import GraftError, did_you_mean
 
 
 class Pruning(NamedTuple):
@@ -47,6 +48,17 @@ _ENDPOINTS = (
 )
 # What Vosk takes for a folder without a model.conf.
 USUAL = tuple(conf.keywords({"beam": 13, "max_active": 7000, "acoustic_scale": 1}))
+# The other options that Vosk takes: those of lattices and of running the network.
+_UNUSED = (
+    COMMON
+    + (
+        "computation.debug debug_computation delta determinize_lattice determinize_max_active determinize_max_delay "
+        "determinize_min_chunk_size extra_left_context_initial frame_subsampling_factor hash_ratio lattice_beam max_mem "
+        "memory_pool_links_block_size memory_pool_tokens_block_size minimize phone_determinize prune_interval "
+        "word_determinize"
+    ).split()
+)
+_SILENCE_PHONES = "endpoint.silence_phones"
 _Options = TypeVar("_Options", Pruning, Scoring, Endpoint)
 
 
@@ -58,25 +70,34 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, given: Iterable[conf.Setting]) -> "Settings":
-        """Options that we have no use for, such as those of lattices, are passed over."""
         given = list(given)
+        _require_known(given)
         pruning, scoring = _changed(Pruning(), given), _changed(Scoring(), given)
         for name, value in (pruning._asdict() | scoring._asdict()).items():
             if value is not None and value <= 0 and (name, value) != ("min_active", 0):
                 raise GraftError(f"--{name.replace('_', '-')} must be above 0, not {value:g}")
         rules = tuple(_changed(rule, given, f"endpoint.rule{number}.") for number, rule in enumerate(_ENDPOINTS, 1))
-        phones = [_phones(setting) for setting in given if setting.key == "endpoint.silence_phones"]
+        phones = [_phones(setting) for setting in given if setting.key == _SILENCE_PHONES]
         pruning = pruning._replace(min_active=min(pruning.min_active, pruning.max_active))
         return cls(pruning, scoring, rules, phones[-1] if phones else ())
 
 
+def _require_known(given: list[conf.Setting]) -> None:
+    rules = (f"endpoint.rule{number}.{name}" for number, _ in enumerate(_ENDPOINTS, 1) for name in Endpoint._fields)
+    known = [*Pruning._fields, *Scoring._fields, *rules, _SILENCE_PHONES, *_UNUSED]
+    for setting in given:
+        if setting.key not in known and not setting.key.startswith("optimization."):
+            name, flags = setting.name[:60], [f"--{key.replace('_', '-')}" for key in known]
+            hint = "; write it as --name=value" if len(name.split()) > 1 else did_you_mean(name, flags)
+            raise GraftError(f"{setting.place}there is no option {name!r}{hint}")
+
+
 def _changed(options: _Options, given: list[conf.Setting], prefix: str = "") -> _Options:
     keys = {prefix + name: f"--{name.replace('_', '-')}" for name in options._fields}
-    own = [setting._replace(name=keys[setting.key]) for setting in given if setting.key in keys]
+    own = list({s.key: s._replace(name=keys[s.key]) for s in given if s.key in keys}.values())
     # Kaldi's way to say that there is no limit.
-    unlimited = [
-        setting for setting in own if setting.key == "max_relative_cost" and str(setting.value).lower() == "inf"
-    ]
+    unlimited = [s for s in own if s.key != "acoustic_scale" and re.fullmatch(r"(?i)\+?inf(inity)?", str(s.value))]
+    unlimited = [setting for setting in unlimited if isinstance(getattr(options, setting.key), float)]
     arguments = conf.arguments_for(type(options), (setting for setting in own if setting not in unlimited))
     arguments.update({setting.key: math.inf for setting in unlimited})
     return options._replace(**arguments)

@@ -50,6 +50,9 @@ class Decoder:
         self._search = Search(language.graph, settings.pruning)
         self._first_frame = 0
 
+    def vocabulary(self) -> list[str]:
+        return self._language.graph.words.vocabulary()
+
     def reset(self) -> None:
         self._search.reset()
         self._first_frame = 0
