@@ -9,7 +9,8 @@ import numpy as np
 from onnx import ModelProto
 
 from onnxgraft.audio import conf
-from onnxgraft.audio.framing import extended
+from onnxgraft.audio.dither import TINIEST, dither_floors
+from onnxgraft.audio.framing import PerFrame, extended
 from onnxgraft.audio.interface import front_end, waveform_input
 from onnxgraft.audio.kaldi_options import WITHOUT_EFFECT, FbankOptions, FeatureOptions, MfccOptions
 from onnxgraft.audio.mel import warn_of_empty
@@ -23,13 +24,12 @@ from onnxgraft.ops import Builder
 
 # Kaldi computes on 16-bit sample values.
 FULL_SCALE = 32768.0
-_FLOOR = float(np.finfo(np.float32).eps)
 
 _Option = bool | float | str | os.PathLike[str]
 
 
 def fbank(config: str | os.PathLike[str] | None = None, *, lengths: bool = False, **options: _Option) -> ModelProto:
-    """Returns the features of Kaldi's `compute-fbank-feats`, `[batch, frames, dim]`, without dither.
+    """Returns the features of Kaldi's `compute-fbank-feats`, `[batch, frames, dim]`. `dither` is 0 by default.
 
     Args:
         config: A Kaldi `.conf` file.
@@ -41,7 +41,7 @@ def fbank(config: str | os.PathLike[str] | None = None, *, lengths: bool = False
 
 
 def mfcc(config: str | os.PathLike[str] | None = None, *, lengths: bool = False, **options: _Option) -> ModelProto:
-    """Returns the features of Kaldi's `compute-mfcc-feats`, `[batch, frames, dim]`, without dither.
+    """Returns the features of Kaldi's `compute-mfcc-feats`, `[batch, frames, dim]`. `dither` is 0 by default.
 
     Args:
         config: A Kaldi `.conf` file.
@@ -63,20 +63,25 @@ def kaldi_front_end(kind: type[FeatureOptions], settings: list[conf.Setting], le
     op = ModelBuilder("mfcc" if kind is MfccOptions else "fbank")
     features = steps.apply(op, utterance_features(op, waveform_input(op, lengths), options), options.dim)
     shape: list[int | str] = ["frames", steps.sizes(options.dim)[-1]]
-    return front_end(op, features.holding(features.filled(op)), shape, options.sound)
+    sound = options.sound._replace(frame_shift=options.sound.frame_shift * steps.lfr_n)
+    return front_end(op, features.holding(features.filled(op)), shape, sound)
 
 
 def utterance_features(op: ModelBuilder, sound: Sequences, options: FeatureOptions) -> Sequences:
     """From `[batch, samples]` to `[batch, frames, dim]`."""
+    features = map_frames(op, sound, options, functools.partial(frame_features, options=options))
+    return normalized(op, features, norm_vars=False) if options.subtract_mean else features
+
+
+def map_frames(op: ModelBuilder, sound: Sequences, options: FeatureOptions, per_frame: PerFrame) -> Sequences:
+    """A row for each of Kaldi's frames."""
     waveform, count = sound.data, functools.partial(frame_count, op, options=options)
     if not options.snip_edges:
         waveform = extended(op, sound, max(options.lead, 0), options.framing.length, "symmetric")
     if options.lead < 0:
         waveform = between(op, waveform, -options.lead, size_of(op, waveform))
-    per_frame = functools.partial(frame_features, options=options)
     columns = options.framing.map(op, waveform, count(size_of(op, sound.data)), per_frame)
-    features = sound.holding(op.Transpose(columns, perm=[0, 2, 1]), count)
-    return normalized(op, features, norm_vars=False) if options.subtract_mean else features
+    return sound.holding(op.Transpose(columns, perm=[0, 2, 1]), count)
 
 
 def frame_count(op: Builder, samples: Value, options: FeatureOptions) -> Value:
@@ -95,10 +100,12 @@ def frame_features(op: Builder, frames: Value, options: FeatureOptions) -> Value
         emphasised = op.Sub(frames, op.Mul(previous, options.preemphasis_coefficient))
     windowed = op.Mul(emphasised, op.constant(options.window()[:, None] * FULL_SCALE, DType.FLOAT))
 
-    power = 1 if isinstance(options, FbankOptions) and not options.use_power else 2
-    features = filtered_spectrum(op, windowed, length, options.n_fft, options.filters(), power)
+    features = filtered_spectrum(op, windowed, length, options.n_fft, options.filters(), options.power)
+    floors = dither_floors(options) if options.dither else None
+    if floors:
+        features = op.Max(features, floors.bands)
     if not isinstance(options, FbankOptions) or options.use_log_fbank:
-        features = op.Log(op.Max(features, _FLOOR))
+        features = op.Log(features if floors else op.Max(features, TINIEST))
     if isinstance(options, MfccOptions):
         features = op.MatMul(op.constant(options.cepstra(), DType.FLOAT), features)
     if not options.use_energy:
@@ -106,5 +113,5 @@ def frame_features(op: Builder, frames: Value, options: FeatureOptions) -> Value
 
     measured = op.Mul(frames, FULL_SCALE) if options.raw_energy else windowed
     energy = op.ReduceSum(op.Mul(measured, measured), axes=[1])
-    energy = op.Log(op.Max(energy, max(_FLOOR, options.energy_floor)))
+    energy = op.Log(op.Max(energy, max(floors.energy if floors else TINIEST, options.energy_floor)))
     return op.Concat(*((features, energy) if options.htk_compat else (energy, features)), axis=1)

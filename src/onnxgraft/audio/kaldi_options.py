@@ -11,12 +11,13 @@ from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.interface.sound import MAX_SAMPLE_RATE, Sound
 from onnxgraft.ir import Array
 
+_MOST_DITHER = 32768
 # Those of every Kaldi program.
 COMMON = "config help print_args verbose".split()
 WITHOUT_EFFECT = (
     COMMON
     + (
-        "allow_downsample allow_upsample channel debug_mel dither max_feature_vectors min_duration output_format "
+        "allow_downsample allow_upsample channel debug_mel max_feature_vectors min_duration output_format "
         "utt2spk vtln_map write_utt2dur"
     ).split()
 )
@@ -28,6 +29,7 @@ class FeatureOptions:
     frame_length: float = 25
     frame_shift: float = 10
     snip_edges: bool = True
+    dither: float = 0
     remove_dc_offset: bool = True
     preemphasis_coefficient: float = 0.97
     window_type: str = "povey"
@@ -51,6 +53,8 @@ class FeatureOptions:
         require_count(f"the samples in --frame-length={self.frame_length:g} ms", self.framing.length, MAX_FRAME, 2)
         require_count(f"the samples in --frame-shift={self.frame_shift:g} ms", self.framing.hop, MAX_FRAME)
         require_count("--num-mel-bins", self.num_mel_bins, MAX_FILTERS, 3)
+        if not 0 <= self.dither <= _MOST_DITHER:
+            raise GraftError(f"--dither must be from 0 to {_MOST_DITHER:,}, not {self.dither}")
         if not 0 <= self.preemphasis_coefficient <= 1:
             raise GraftError(f"--preemphasis-coefficient must be from 0 to 1, not {self.preemphasis_coefficient}")
         if not 0 <= self.blackman_coeff <= 1:
@@ -83,12 +87,21 @@ class FeatureOptions:
     @property
     def sound(self) -> Sound:
         length, hop = self.framing
-        return Sound(self.sample_frequency, length if self.snip_edges else hop - hop // 2)
+        return Sound(
+            self.sample_frequency,
+            length if self.snip_edges else hop - hop // 2,
+            frame_shift=hop / self.sample_frequency,
+        )
 
     @property
     def n_fft(self) -> int:
         length = self.framing.length
         return 1 << (length - 1).bit_length() if self.round_to_power_of_two else length
+
+    @property
+    def power(self) -> int:
+        """The exponent of the spectrum's magnitudes."""
+        return 2
 
     @property
     def _nyquist(self) -> float:
@@ -143,6 +156,10 @@ class FbankOptions(FeatureOptions):
     @property
     def dim(self) -> int:
         return self.num_mel_bins + self.use_energy
+
+    @property
+    def power(self) -> int:
+        return 2 if self.use_power else 1
 
 
 @dataclasses.dataclass(frozen=True)

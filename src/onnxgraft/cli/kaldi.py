@@ -17,16 +17,18 @@ class _KaldiSpelling(TyperCommand):
     """Also takes flags as Kaldi's programs do: `--use-priors=true`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = {name for param in self.params if getattr(param, "is_flag", False) for name in param.opts}
+        opposites = {name: p.secondary_opts for p in self.params if getattr(p, "is_flag", False) for name in p.opts}
         kept: list[str] = []
         for argument in args:
             name, equals, word = argument.partition("=")
-            if not equals or name not in flags:
+            if not equals or name not in opposites:
                 kept.append(argument)
             elif word.lower() not in _TRUTH:
                 raise typer.BadParameter(f"{word!r} is neither true nor false", ctx, param_hint=name)
             else:
-                kept = [other for other in kept if other != name] + [name] * _TRUTH[word.lower()]
+                kept = [other for other in kept if other != name] + (
+                    [name] if _TRUTH[word.lower()] else opposites[name]
+                )
         return super().parse_args(ctx, kept)
 
 
@@ -51,7 +53,9 @@ def command(
         int | None, _setting("N", "nnet3: one output for N frames. Default 1; chain models take 3.")
     ] = None,
     output_node: Annotated[str | None, _setting("NAME", "nnet3: the node to compute. Default: output.")] = None,
-    use_priors: Annotated[bool, _flag("use-priors", "nnet3: subtract the log priors.")] = False,
+    use_priors: Annotated[
+        bool | None, _flag("use-priors/--no-use-priors", "nnet3: subtract the log priors. Default: for a folder.")
+    ] = None,
     xvector: Annotated[bool, _flag("xvector", "nnet3: one vector for the utterance.")] = False,
     min_chunk_size: Annotated[
         int | None, _setting("N", "With --xvector: lengthen shorter input to N frames. Default 100.")
@@ -110,5 +114,3 @@ def command(
             shown.append(("State", f"{(len(rows) - len(shown)) // 2} pairs", "see the metadata onnxgraft.streaming"))
         console.table(shown, "<<<")
         console.result(f"Wrote {console.plain(output)} ({console.in_bytes(size)}).")
-        if not streaming and (model / "ivector").is_dir():
-            console.result("For words, convert with --streaming: silence spoils this model's single i-vector.")

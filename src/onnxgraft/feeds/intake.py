@@ -10,7 +10,7 @@ import numpy.typing as npt
 from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.arrays import out_of_range
-from onnxgraft.feeds.sound import read_sound
+from onnxgraft.feeds.sound import Channel, read_sound
 from onnxgraft.interface.inputs import IVECTOR, KALDI_KEY, LENGTHS, lengths_input, may_be_waveform, required_inputs
 from onnxgraft.interface.sound import Sound, require_float_samples, warn_if_unscaled
 from onnxgraft.ir import Array, Value
@@ -32,7 +32,7 @@ class Intake:
     """Turns samples into a model's inputs. `driven` are the inputs that whoever runs the model fills."""
 
     def __init__(
-        self, model: Model, sample_rate: int | None = None, channel: int | None = None, driven: Container[str] = ()
+        self, model: Model, sample_rate: int | None = None, channel: Channel = None, driven: Container[str] = ()
     ) -> None:
         self.model, self.sound, self._channel, self._driven = model, Sound.of(model), channel, driven
         if sample_rate:

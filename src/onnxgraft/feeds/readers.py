@@ -42,7 +42,7 @@ def _sound_or_matrix(intake: Intake, path: str, allow_pipes: bool) -> Iterator[S
         yield intake.of_content(content)
 
 
-SOUND = Reader((".wav", ".flac", ".ogg", ".opus", ".mp3"), _sound_or_matrix)
+SOUND = Reader((".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".aac", ".mp4", ".webm"), _sound_or_matrix)
 READERS = (Reader((".npz",), _named_arrays, by_name=True), Reader((".npy",), _one_array), SOUND)
 
 

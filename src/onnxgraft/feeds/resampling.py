@@ -6,6 +6,8 @@ import numpy as np
 
 from onnxgraft.ir import Array
 
+# Sound that claims a rate outside these is damaged, and resampling it would take for ever.
+RATES = range(1000, 1_000_001)
 _ZERO_CROSSINGS, _BANDWIDTH = 6, 0.99
 
 

@@ -1,79 +1,121 @@
 """Reading sound files."""
 
-import contextlib
+import io
+import itertools
 import re
-import shutil
-import tempfile
 import warnings
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, Final, Literal, TypeAlias
 
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.feeds.resampling import KaldiResampler
+from onnxgraft.feeds.resampling import RATES, KaldiResampler
 from onnxgraft.ir import Array
 from onnxgraft.runtime.session import optional_module
 
+MIXED: Final = "mixed"
+# Without one, Kaldi's models get the first, as in Kaldi, and others all, mixed.
+Channel: TypeAlias = int | Literal["mixed"] | None
+
 _BLOCK_SAMPLES = 2**16
-# Headers that claim rates outside these are damaged, and resampling them would take for ever.
-_RATES = range(1000, 1_000_001)
-# Programs that write WAV to a pipe claim at least this many bytes.
+# Programs that write WAV to a pipe claim 0 bytes, or at least this many.
 UNKNOWN_SIZE = 0x7FFF0000
 _HEADER_BYTES = 4096
-_FORMATS = "use WAV, FLAC, Ogg or MP3"
+_FORMATS = "use WAV, FLAC, Ogg, MP3, M4A, MP4 or WebM"
+# FFmpeg's other readers include playlists, which open further files, and raw sound, whose rate they guess.
+_CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,avr,caf,flac,flv,iff,ircam,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,pvf,sds,voc,"
+    "w64,wav,wv,wve"
+)
 
 
-def read_sound(file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: int | None = None) -> Iterator[Array]:
-    """The sound in blocks, resampled. Without a `channel`, Kaldi takes the first, and others mix all down."""
-    channel = 0 if channel is None and as_kaldi else channel
-    soundfile, name = optional_module("soundfile"), str(getattr(file, "name", ""))
+def read_sound(file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: Channel = None) -> Iterator[Array]:
+    """The sound in blocks, mono and resampled."""
+    av, name = optional_module("av"), str(getattr(file, "name", ""))
     if name.lower().endswith(".raw"):
         raise GraftError(f"raw sound does not say its rate and its encoding; {_FORMATS}")
+    _warn_if_cut(file, name)
+    is_unchosen = channel is None and as_kaldi
+    channel = 0 if is_unchosen else channel
     try:
-        with _with_open_length(file) as source, soundfile.SoundFile(source) as sound:
-            if channel is not None and not 0 <= channel < sound.channels:
-                raise GraftError(f"there is no channel {channel}: the sound has {sound.channels}, counted from 0")
-            # Else it seeks after each block, at which the MP3 decoder prints errors.
-            sound.seekable = lambda: False
-            sizes = re.search(r"(?m)^data : (\d+) \(should be (\d+)\)", sound.extra_info)
-            if sizes and int(sizes[2]) < int(sizes[1]) < UNKNOWN_SIZE:
-                message = f"{name}: the sound is cut short, at {sizes[2]} of {sizes[1]} bytes"
-                warnings.warn(message, GraftWarning, stacklevel=1)
-            resampler, ended = _resampler(sound.samplerate, sample_rate, as_kaldi), False
-            while not ended:
-                block = sound.read(_BLOCK_SAMPLES, "float32", always_2d=True)
-                if not np.isfinite(block).all():
-                    raise GraftError("some of its samples are not finite: the file is damaged")
-                mono = block.mean(axis=1, dtype=np.float32) if channel is None else block[:, channel].copy()
-                ended = not len(block)
-                yield resampler.resample_chunk(mono, last=ended) if resampler else mono
-    except soundfile.LibsndfileError as error:
-        raise GraftError(f"it cannot be read as sound ({error.error_string.rstrip('.')}); {_FORMATS}") from None
+        with av.open(
+            file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
+        ) as container:
+            # Files that were joined may differ in their rate and their channels.
+            for (rate, *_), frames in itertools.groupby(_frames(container, name), _form):
+                resampler = _resampler(rate, sample_rate, as_kaldi)
+                for block in _blocks(frames):
+                    if is_unchosen and (block != block[:, :1]).any():
+                        is_unchosen = False
+                        _warn(
+                            name, "its channels differ, and only the first is heard, as in Kaldi; choose with --channel"
+                        )
+                    mono = _mono(block, channel)
+                    yield resampler.resample_chunk(mono, last=False) if resampler else mono
+                if resampler:
+                    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    except av.FFmpegError as error:
+        raise GraftError(f"it cannot be read as sound ({error.strerror}); {_FORMATS}") from None
+    yield np.zeros(0, np.float32)
 
 
-@contextlib.contextmanager
-def _with_open_length(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """A program that writes WAV to a pipe may claim 0 bytes. Kaldi then reads to the end, and libsndfile nothing."""
-    start, head = file.tell(), file.read(_HEADER_BYTES)
+def _frames(container: Any, name: str) -> Iterator[Any]:
+    if (stream := container.streams.best("audio")) is None or stream.codec_context is None:
+        raise GraftError(f"it holds no sound that can be read; {_FORMATS}")
+    damage, has_sound = None, False
+    for packet in container.demux(stream):
+        try:
+            frames = packet.decode()
+        except optional_module("av").InvalidDataError as error:
+            damage = error
+        else:
+            has_sound |= bool(frames)
+            yield from frames
+    if damage and not has_sound:
+        raise damage
+    if damage:
+        _warn(name, "parts of it are damaged or are no sound, and are left out")
+
+
+def _form(frame: Any) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.layout.name, frame.format.name
+
+
+def _blocks(frames: Iterable[Any]) -> Iterator[Array]:
+    """`[samples, channels]`, of frames of one form."""
+    converter = optional_module("av").AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES)
+    for frame in itertools.chain(frames, [None]):
+        yield from (block.to_ndarray().reshape(block.samples, -1) for block in converter.resample(frame))
+
+
+def _mono(block: Array, channel: Channel) -> Array:
+    if not np.isfinite(block).all():
+        raise GraftError("some of its samples are not finite: the file is damaged")
+    if channel is None or channel == MIXED:
+        return np.asarray(block.mean(axis=1, dtype=np.float32))
+    if not 0 <= channel < block.shape[1]:
+        raise GraftError(f"there is no channel {channel}: the sound has {block.shape[1]}, counted from 0")
+    return block[:, channel].copy()
+
+
+def _warn_if_cut(file: IO[bytes], name: str) -> None:
+    start, head, end = file.tell(), file.read(_HEADER_BYTES), file.seek(0, io.SEEK_END)
     file.seek(start)
-    header = re.match(rb"RIFF(....)WAVE.*?data(....)", head, re.DOTALL)
-    if header is None or bytes(4) not in header.groups():
-        yield file
-        return
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
-        for group in (1, 2):
-            copy.seek(header.start(group))
-            copy.write(b"\xff" * 4)
-        copy.seek(0)
-        yield copy
+    if header := re.match(rb"RIFF....WAVE.*?data(....)", head, re.DOTALL):
+        found, claimed = end - start - header.end(), int.from_bytes(header[1], "little")
+        if found < claimed < UNKNOWN_SIZE:
+            _warn(name, f"the sound is cut short, at {found} of {claimed} bytes")
+
+
+def _warn(name: str, message: str) -> None:
+    warnings.warn(f"{name}: {message}", GraftWarning, stacklevel=2)
 
 
 def _resampler(source_rate: int, target_rate: float, as_kaldi: bool) -> Any:
     if source_rate == target_rate:
         return None
-    if source_rate not in _RATES:
+    if source_rate not in RATES:
         raise GraftError(f"its header claims {source_rate:,} samples a second: the file is damaged")
     if as_kaldi:
         return KaldiResampler(source_rate, int(target_rate))

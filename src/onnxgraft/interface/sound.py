@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import warnings
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _RATE_KEY = "sample_rate"
 _DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
 # Filters and gain can take samples a little beyond 1, but not this far.
 _LOUDEST = 16
+USUAL_FRAME_SHIFT = 0.01
 
 
 class Sound(NamedTuple):
@@ -26,11 +28,15 @@ class Sound(NamedTuple):
     sample_rate: float
     min_samples: int = 0
     max_samples: int | None = None
+    # The seconds between Kaldi's frames of features. It is recorded only if it is unusual.
+    frame_shift: float = USUAL_FRAME_SHIFT
 
     def record(self, model: Model) -> None:
-        details = {"version": _VERSION, "min_samples": int(self.min_samples)}
+        details: dict[str, float] = {"version": _VERSION, "min_samples": int(self.min_samples)}
         if self.max_samples:
             details["max_samples"] = int(self.max_samples)
+        if self.frame_shift != USUAL_FRAME_SHIFT:
+            details["frame_shift"] = self.frame_shift
         model.metadata[_RATE_KEY] = f"{self.sample_rate:.10g}"
         model.metadata[_DETAILS_KEY] = json.dumps(details)
 
@@ -44,8 +50,9 @@ class Sound(NamedTuple):
             return cls(float(text))
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             details = json.loads(model.metadata[_DETAILS_KEY])
-            if details["version"] == _VERSION:
-                return cls(float(text), int(details["min_samples"]), int(details.get("max_samples", 0)) or None)
+            shift = float(details["frame_shift"]) if "frame_shift" in details else USUAL_FRAME_SHIFT
+            if details["version"] == _VERSION and 0 < shift < math.inf:
+                return cls(float(text), int(details["min_samples"]), int(details.get("max_samples", 0)) or None, shift)
         raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
 
 

@@ -13,6 +13,13 @@ from onnxgraft.model import Model
 
 METADATA_KEY = "onnxgraft.streaming"
 VERSION = 1
+# State that a decoder may overwrite, to keep silence out of the i-vector: the weights of the last rows of scores
+# that it has judged, and how many it has judged in all.
+SPEECH, JUDGED = "speech", "judged"
+
+
+def state_input(name: str) -> str:
+    return f"state.{name}"
 
 
 @dataclasses.dataclass(frozen=True)

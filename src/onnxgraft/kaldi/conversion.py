@@ -16,7 +16,7 @@ def convert(
     *,
     frame_subsampling_factor: int | None = None,
     output_node: str | None = None,
-    use_priors: bool = False,
+    use_priors: bool | None = None,
     divide_by_priors: bool = False,
     apply_log: bool = False,
     no_softmax: bool = False,
@@ -36,7 +36,7 @@ def convert(
         path: An nnet1, nnet2 or nnet3 file, raw or `.mdl`, binary or text, perhaps gzipped; or a Vosk folder.
         frame_subsampling_factor: nnet3: one output for so many frames (default 1; chain models take 3).
         output_node: nnet3: the node to compute (default "output").
-        use_priors: nnet3: subtract the log priors.
+        use_priors: nnet3: subtract the log priors. By default, only those of a Vosk folder.
         divide_by_priors: nnet2: divide by the priors, and renormalise.
         apply_log: nnet1 and nnet2: take the logarithm.
         no_softmax: nnet1: leave out the last softmax.
@@ -53,7 +53,7 @@ def convert(
     options = Options(
         frame_subsampling_factor=frame_subsampling_factor,
         output_node=output_node,
-        use_priors=bool(use_priors),
+        use_priors=None if use_priors is None else bool(use_priors),
         divide_by_priors=bool(divide_by_priors),
         apply_log=bool(apply_log),
         no_softmax=bool(no_softmax),

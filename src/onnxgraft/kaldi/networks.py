@@ -25,7 +25,7 @@ from onnxgraft.model import Model, paused_gc
 from onnxgraft.model_builder import ModelBuilder
 from onnxgraft.passes.optimizing import finished
 
-VERSION = 1
+VERSION = 2
 _FOR_ALL = ("streaming", "frames_per_chunk", "int8", "reduce_range", "lengths")
 
 
@@ -68,6 +68,7 @@ def network_metadata(network: Network, options: Options) -> dict[str, str]:
         "input_dim": network.input_dim,
         "ivector_dim": network.ivector_dim,
         "output_dim": network.output.dim,
+        "scores": network.scores,
     }
     return {KALDI_KEY: json.dumps(facts)}
 
@@ -88,7 +89,7 @@ def network_model(path: Path, options: Options) -> Model:
         features = Sequences.input(op, "input", ["frames", network.input_dim], padded=options.lengths)
         ivector = op.input("ivector", DType.FLOAT, ["batch", network.ivector_dim]) if network.ivector_dim else None
         state = State(op) if options.streaming else None
-        scores, delay, _ = build_network(op, network, options, features, ivector, state)
+        scores, delay = build_network(op, network, options, features, ivector, state)
         same_rate = not state and (options.frame_subsampling_factor or 1) == 1
         rows = [] if options.xvector else ["frames" if same_rate else "output_frames"]
         output = declare_output(op, scores, network.output_name, [*rows, network.output.dim])

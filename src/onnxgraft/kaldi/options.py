@@ -20,7 +20,7 @@ class Options:
 
     frame_subsampling_factor: int | None = None
     output_node: str | None = None
-    use_priors: bool = False
+    use_priors: bool | None = None
     divide_by_priors: bool = False
     apply_log: bool = False
     no_softmax: bool = False
@@ -52,4 +52,5 @@ class Options:
             raise GraftError("--xvector gives one vector, to which neither priors nor subsampling apply")
 
     def given(self) -> list[str]:
-        return [field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not field.default]
+        names = [field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not field.default]
+        return [name for name in names if name != "use_priors" or self.use_priors]

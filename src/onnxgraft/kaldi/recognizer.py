@@ -4,15 +4,19 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import numpy.typing as npt
 from onnx import ModelProto
 
+from onnxgraft.errors import GraftError
 from onnxgraft.errors.arguments import check_arguments
+from onnxgraft.feeds.resampling import RATES, KaldiResampler
+from onnxgraft.interface.sound import Sound
 from onnxgraft.kaldi.decoding.pipeline import Pipeline
 from onnxgraft.kaldi.decoding.setup import Request, set_up
 from onnxgraft.kaldi.decoding.utterances import Utterance
 from onnxgraft.model import Model
-from onnxgraft.runtime.stream import Stream
+from onnxgraft.runtime.stream import OpenStream
 from onnxgraft.working_copies import opened
 
 
@@ -21,6 +25,7 @@ class Recognizer:
 
     Args:
         model: A Vosk folder; or a network converted with `streaming=True`, with `graph` and `transitions`.
+        sample_rate: That of the sound, which is resampled. By default, the model's.
         graph: The folder of the decoding graph, with `HCLG.fst` and `words.txt`, or with Vosk's two halves.
         transitions: The `.mdl` for which the graph was made.
         beam: Paths that cost so much more than the best are dropped. This and the next two override `model.conf`.
@@ -35,6 +40,7 @@ class Recognizer:
         self,
         model: str | os.PathLike[str] | ModelProto | Model,
         *,
+        sample_rate: float | None = None,
         graph: str | os.PathLike[str] | None = None,
         transitions: str | os.PathLike[str] | None = None,
         beam: float | None = None,
@@ -45,13 +51,31 @@ class Recognizer:
         providers: Sequence[str] | None = None,
     ) -> None:
         check_arguments(Recognizer.__init__, locals())
+        if sample_rate is not None and not (RATES.start <= sample_rate < RATES.stop and sample_rate % 1 == 0):
+            raise GraftError(
+                f"`sample_rate` must be a whole number from {RATES.start:,} to {RATES[-1]:,}, not {sample_rate}"
+            )
         folder, mdl = (None if path is None else Path(path) for path in (graph, transitions))
         request = Request(folder, mdl, beam, max_active, acoustic_scale, bool(int8))
         network, decoder = set_up(Path(model) if isinstance(model, str | os.PathLike) else opened(model), request)
-        self._pipeline = Pipeline(Stream(network, threads=threads, providers=providers), decoder)
+        sound = Sound.of(network)
+        if sample_rate and not sound:
+            raise GraftError("`sample_rate` does not apply: the model takes features, and not sound")
+        self._rates = (int(sample_rate or sound.sample_rate), int(sound.sample_rate)) if sound else None
+        self._resampler: KaldiResampler | None
+        self._stream = OpenStream(network, threads=threads, providers=providers)
+        self._pipeline = Pipeline(self._stream, decoder)
+        self.reset()
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The rate at which `accept` takes sound. None for a network that takes features."""
+        return self._rates[0] if self._rates else None
 
     def accept(self, samples: npt.ArrayLike) -> list[Utterance]:
-        """Takes any number of samples, from -1 to 1 at the model's rate, and returns the utterances that have ended."""
+        """Takes any number of samples, from -1 to 1 at `sample_rate`, and returns the utterances that have ended."""
+        if self._resampler:
+            samples = self._resampler.resample_chunk(self._stream.checked(samples), last=False)
         return self._pipeline.accept(samples)
 
     def partial(self) -> Utterance:
@@ -60,8 +84,11 @@ class Recognizer:
 
     def finish(self) -> list[Utterance]:
         """Ends the recording, and returns the remaining utterances."""
-        return self._pipeline.finish()
+        resampler, self._resampler = self._resampler, None
+        ended = self._pipeline.accept(resampler.resample_chunk(np.zeros(0, np.float32), last=True)) if resampler else []
+        return ended + self._pipeline.finish()
 
     def reset(self) -> None:
         """Starts a new recording."""
+        self._resampler = KaldiResampler(*self._rates) if self._rates and len(set(self._rates)) > 1 else None
         self._pipeline.reset()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnxgraft.interface.streaming import METADATA_KEY, Description, Pair
+from onnxgraft.interface.streaming import METADATA_KEY, Description, Pair, state_input
 from onnxgraft.ir import DType, Value
 from onnxgraft.ir.names import Namer
 from onnxgraft.model_builder import ModelBuilder
@@ -21,8 +21,8 @@ class State:
     def read(self, name: str, dtype: DType, shape: Sequence[int | str], initial: float = 0) -> Value:
         """A new input `state.NAME`. Its sizes are fixed, apart from "batch"."""
         name = self._names.fresh(name)
-        value = self._op.input(f"state.{name}", dtype, shape)
-        self._pairs[value] = Pair(f"state.{name}", f"next.{name}", dtype.numpy.name, list(shape), initial)
+        value = self._op.input(state_input(name), dtype, shape)
+        self._pairs[value] = Pair(state_input(name), f"next.{name}", dtype.numpy.name, list(shape), initial)
         return value
 
     def write(self, read: Value, value: Value) -> None:

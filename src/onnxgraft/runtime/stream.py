@@ -1,7 +1,7 @@
 """Driving a streaming model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -53,7 +53,19 @@ class Stream:
 
         An `ivector` holds until the next one is given.
         """
+        return np.concatenate([_no_rows(self._score_shape), *self._by_chunk(piece, ivector)])
+
+    def _by_chunk(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None) -> Iterator[Array]:
         self._require_open()
+        items = self._checked(piece)
+        self._take_ivector(ivector)
+        waiting, size = np.concatenate([self._waiting, items]), self._about.chunk_size
+        whole = len(waiting) - len(waiting) % size
+        self._waiting = waiting[whole:].copy()
+        for start in range(0, whole, size):
+            yield self._run(waiting[start : start + size], final=False)
+
+    def _checked(self, piece: npt.ArrayLike) -> Array:
         items = _floats(piece, "the piece")
         if items.shape == (0,):
             items = _no_rows(self._item_shape)
@@ -63,12 +75,7 @@ class Stream:
         if not self._item_shape:
             require_float_samples(np.asarray(piece))
             self._has_warned = self._has_warned or warn_if_unscaled(items)
-        self._take_ivector(ivector)
-        waiting, size = np.concatenate([self._waiting, items]), self._about.chunk_size
-        whole = len(waiting) - len(waiting) % size
-        scores = [self._run(waiting[start : start + size], final=False) for start in range(0, whole, size)]
-        self._waiting = waiting[whole:].copy()
-        return np.concatenate([_no_rows(self._score_shape), *scores])
+        return items
 
     def finish(self) -> Array:
         """Ends the utterance, and returns the remaining scores."""
@@ -100,6 +107,21 @@ class Stream:
         results = self._session.run(feed | self._ivector | self._state)
         self._state = {pair.input: results[pair.output] for pair in about.state}
         return np.asarray(results[about.output][0])
+
+
+class OpenStream(Stream):
+    """For a decoder, which answers each chunk before the next is run."""
+
+    def by_chunk(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None) -> Iterator[Array]:
+        return self._by_chunk(piece, ivector)
+
+    def checked(self, piece: npt.ArrayLike) -> Array:
+        return self._checked(piece)
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """The inputs of the next call, which may be changed."""
+        return self._state
 
 
 def _no_rows(shape: tuple[object, ...]) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from onnxgraft.errors import GraftError
 from onnxgraft.feeds.intake import Intake, Pieces, Sample
 from onnxgraft.feeds.readers import open_sample
+from onnxgraft.feeds.sound import Channel
 from onnxgraft.interface.inputs import KALDI_KEY, LENGTHS, lengths_output
 from onnxgraft.ir import Array
 from onnxgraft.jobs.running.results import Blocks, Result
@@ -19,7 +20,7 @@ class Settings(NamedTuple):
     """As `onnxgraft.run` describes them."""
 
     sample_rate: int | None = None
-    channel: int | None = None
+    channel: Channel = None
     threads: int | None = None
     providers: Sequence[str] | None = None
 

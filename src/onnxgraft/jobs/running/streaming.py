@@ -16,7 +16,7 @@ from onnxgraft.ir import Array
 from onnxgraft.jobs.running.results import Blocks, Result
 from onnxgraft.jobs.running.runner import Runner, Settings
 from onnxgraft.model import Model
-from onnxgraft.runtime.stream import Stream
+from onnxgraft.runtime.stream import OpenStream
 
 _BLOCK_BYTES = 2**22
 
@@ -46,7 +46,7 @@ class StreamRunner(Runner):
 
     def _load(self, settings: Settings) -> Container[str]:
         about = Description.of(self.model)
-        self.stream = Stream(self.model, threads=settings.threads, providers=settings.providers)
+        self.stream = OpenStream(self.model, threads=settings.threads, providers=settings.providers)
         self._output = about.output
         return {about.final, *(pair.input for pair in about.state)}
 

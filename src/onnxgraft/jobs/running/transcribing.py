@@ -15,6 +15,7 @@ from onnxgraft.feeds import tables
 from onnxgraft.feeds.intake import Pieces, Sample
 from onnxgraft.feeds.ivectors import Ivectors
 from onnxgraft.feeds.readers import SOUND, open_sample, reader_for
+from onnxgraft.feeds.sound import MIXED
 from onnxgraft.ir import Array
 from onnxgraft.jobs.running.runner import Runner, Settings
 from onnxgraft.jobs.running.streaming import StreamRunner, runner_for, utterances_in
@@ -38,17 +39,17 @@ class _WholeScorer:
     """For a network that does not stream: the pieces wait for the end."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner, self.state = runner, dict[str, Array]()
         self.reset()
 
     def reset(self) -> None:
         self._pieces: list[Array] = []
         self._ivector: Array | None = None
 
-    def accept(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Array:
+    def by_chunk(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None) -> Iterable[Array]:
         self._pieces.append(np.asarray(piece))
         self._ivector = None if ivector is None else np.asarray(ivector)
-        return np.zeros((0, 0), np.float32)
+        return ()
 
     def finish(self) -> Array:
         scores = next(iter(self._runner.result(Pieces(self._pieces), self._ivector).arrays().values()))
@@ -60,7 +61,7 @@ class _WholeScorer:
 class Transcriber:
     def __init__(self, model: Path, request: Request, settings: Settings, say: Say) -> None:
         network, decoder = set_up(model, request, say)
-        runner = runner_for(network, settings)
+        runner = runner_for(network, settings._replace(channel=MIXED) if settings.channel is None else settings)
         self._intake, self.vocabulary = runner.intake, decoder.vocabulary
         self._pipeline = Pipeline(runner.stream if isinstance(runner, StreamRunner) else _WholeScorer(runner), decoder)
 

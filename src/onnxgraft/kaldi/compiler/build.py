@@ -24,8 +24,6 @@ class Built(NamedTuple):
     scores: Sequences
     # In a stream: the scores of frame t are out once the frames up to t + delay are in.
     delay: int = 0
-    # The input frames beyond which an x-vector reads nothing.
-    max_frames: int | None = None
 
 
 def build_network(
@@ -65,4 +63,4 @@ def build_network(
     else:
         scores = features.holding(clock.trimmed(emitter.rows()), lambda frames: clock.divided_up(frames, subsampling))
     op.scope = outer_scope
-    return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0, whole.max_frames())
+    return Built(scores, clock.lookahead if isinstance(clock, Chunk) else 0)

@@ -129,11 +129,6 @@ class Schedule:
         if self._streaming:
             raise GraftError(f"the layer {name!r} cannot stream: {cause}; convert without --streaming")
 
-    def max_frames(self) -> int | None:
-        """With one output for the utterance: the frames that its statistics pool, if it reads no more than those."""
-        ends = [x.offsets[-1] + 1 for x in self.signals if isinstance(x, WindowSum)]
-        return max(ends) if ends and math.isfinite(self.useful_blocks) else None
-
     def last_input(self) -> int:
         """The last frame of input that the first block of a stream waits for."""
         last = max(

@@ -1,17 +1,26 @@
 """From the pieces of a recording to its words. `Recognizer` and `transcribe` are both this."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
+import numpy as np
 import numpy.typing as npt
 
+from onnxgraft.interface.streaming import JUDGED, SPEECH, state_input
 from onnxgraft.ir import Array
 from onnxgraft.kaldi.decoding.utterances import Decoder, Utterance
 
+# In the i-vector, as in Vosk.
+_WEIGHT_OF_SILENCE = 0.001
+
 
 class Scorer(Protocol):
-    """As `Stream`: it gives the scores `[frames, pdfs]` that have become ready."""
+    """As `OpenStream`: it gives the scores `[frames, pdfs]` that have become ready."""
 
-    def accept(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Array: ...
+    @property
+    def state(self) -> dict[str, Array]: ...
+
+    def by_chunk(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None) -> Iterable[Array]: ...
 
     def finish(self) -> Array: ...
 
@@ -23,7 +32,7 @@ class Pipeline:
         self._scorer, self._decoder = scorer, decoder
 
     def accept(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> list[Utterance]:
-        return self._decoded(self._scorer.accept(piece, ivector))
+        return [ended for scores in self._scorer.by_chunk(piece, ivector) for ended in self._decoded(scores)]
 
     def partial(self) -> Utterance:
         return self._decoder.partial()
@@ -36,4 +45,11 @@ class Pipeline:
         self._decoder.reset()
 
     def _decoded(self, scores: Array) -> list[Utterance]:
-        return self._decoder.accept(scores) if len(scores) else []
+        if not len(scores):
+            return []
+        ended, state = self._decoder.accept(scores), self._scorer.state
+        if (weights := state.get(state_input(SPEECH))) is not None:
+            is_silent = self._decoder.silence(weights.shape[1])
+            state[state_input(SPEECH)] = np.where(is_silent, _WEIGHT_OF_SILENCE, 1).astype(np.float32)[None]
+            state[state_input(JUDGED)] = np.array([self._decoder.frames], np.int64)
+        return ended

@@ -50,14 +50,11 @@ _ENDPOINTS = (
 USUAL = tuple(conf.keywords({"beam": 13, "max_active": 7000, "acoustic_scale": 1}))
 # The other options that Vosk takes: those of lattices and of running the network.
 _UNUSED = (
-    COMMON
-    + (
-        "computation.debug debug_computation delta determinize_lattice determinize_max_active determinize_max_delay "
-        "determinize_min_chunk_size extra_left_context_initial frame_subsampling_factor hash_ratio lattice_beam max_mem "
-        "memory_pool_links_block_size memory_pool_tokens_block_size minimize phone_determinize prune_interval "
-        "word_determinize"
-    ).split()
-)
+    "computation.debug debug_computation delta determinize_lattice determinize_max_active determinize_max_delay "
+    "determinize_min_chunk_size extra_left_context_initial frame_subsampling_factor hash_ratio lattice_beam max_mem "
+    "memory_pool_links_block_size memory_pool_tokens_block_size minimize phone_determinize prune_interval "
+    "word_determinize"
+).split()
 _SILENCE_PHONES = "endpoint.silence_phones"
 _Options = TypeVar("_Options", Pruning, Scoring, Endpoint)
 
@@ -84,7 +81,7 @@ class Settings(NamedTuple):
 
 def _require_known(given: list[conf.Setting]) -> None:
     rules = (f"endpoint.rule{number}.{name}" for number, _ in enumerate(_ENDPOINTS, 1) for name in Endpoint._fields)
-    known = [*Pruning._fields, *Scoring._fields, *rules, _SILENCE_PHONES, *_UNUSED]
+    known = [*Pruning._fields, *Scoring._fields, *rules, _SILENCE_PHONES, *_UNUSED, *COMMON]
     for setting in given:
         if setting.key not in known and not setting.key.startswith("optimization."):
             name, flags = setting.name[:60], [f"--{key.replace('_', '-')}" for key in known]

@@ -6,21 +6,26 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxgraft.audio import conf
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.interface.inputs import KALDI_KEY
-from onnxgraft.kaldi.decoding.loading import Say, load_language
+from onnxgraft.interface.sound import USUAL_FRAME_SHIFT, Sound
+from onnxgraft.ir import Array
+from onnxgraft.kaldi.decoding.loading import Language, Say, load_language
 from onnxgraft.kaldi.decoding.settings import USUAL, Settings
 from onnxgraft.kaldi.decoding.utterances import Decoder
-from onnxgraft.kaldi.formats.nnet3 import Nnet3
-from onnxgraft.kaldi.networks import opened_nnet
+from onnxgraft.kaldi.formats.files import read_priors
+from onnxgraft.kaldi.networks import VERSION
 from onnxgraft.kaldi.options import Options
+from onnxgraft.kaldi.signals.blocks import SMALLEST_PROBABILITY
+from onnxgraft.kaldi.signals.network import Scores
 from onnxgraft.kaldi.vosk import convert_folder
-from onnxgraft.kaldi.vosk.layout import SPEAKER_NETWORK, Layout
+from onnxgraft.kaldi.vosk.layout import CHAIN_SUBSAMPLING, SPEAKER_NETWORK, Layout
 from onnxgraft.model import Model, load
 
-_USUAL_FRAME_SECONDS = 0.01
-_FLAT_SILENCE = conf.Setting("--endpoint.silence-phones", "1:2:3:4:5:6:7:8:9:10")
+_USUAL_SILENCE = conf.Setting("--endpoint.silence-phones", "1:2:3:4:5:6:7:8:9:10")
 
 
 class Request(NamedTuple):
@@ -48,11 +53,11 @@ def set_up(source: Path | Model, request: Request, say: Say = lambda _: None) ->
         raise GraftError("an ONNX model needs its --graph and --transitions (final.mdl); or name a Vosk folder")
     if request.int8:
         raise GraftError("--int8 applies to a Vosk folder; for an ONNX file, give it when you convert the network")
-    subsampling = _subsampling(model)
+    subsampling, _ = _facts(model)
     # Only chain models are subsampled, and their scores are not scaled.
     settings = Settings.of([*USUAL, conf.Setting("acoustic_scale", 1 if subsampling > 1 else 0.1), *request.overrides])
     language = load_language(request.graph, request.transitions, say)
-    return model, Decoder(language, settings, _USUAL_FRAME_SECONDS * subsampling)
+    return model, _decoder(model, language, settings, request.transitions)
 
 
 def _from_folder(root: Path, request: Request, say: Say) -> tuple[Model, Decoder]:
@@ -60,25 +65,55 @@ def _from_folder(root: Path, request: Request, say: Say) -> tuple[Model, Decoder
         raise GraftError(f"{root}: this is a speaker model, which gives no words")
     layout = Layout.find(root)
     is_flat = layout.conf == root
-    given = [*USUAL, _FLAT_SILENCE] if is_flat else conf.read_conf(layout.decoding_conf)
+    has_options = not is_flat and layout.decoding_conf.exists()
+    if not (is_flat or has_options) and read_priors(layout.network) is not None:
+        advice = "write it, with --acoustic-scale and --frame-subsampling-factor"
+        raise GraftError(f"{layout.decoding_conf} is missing, and Vosk's usual options are for chain models; {advice}")
+    given = conf.read_conf(layout.decoding_conf) if has_options else [*USUAL, _USUAL_SILENCE]
     settings = Settings.of([*given, *request.overrides])
-    with opened_nnet(layout.network) as nnet:
-        has_priors = isinstance(nnet, Nnet3) and nnet.priors is not None and nnet.priors.size > 0
-    chunk = settings.scoring.frames_per_chunk
-    model = convert_folder(
-        root, Options(use_priors=has_priors, streaming=True, frames_per_chunk=chunk, int8=request.int8)
+    options = Options(
+        frame_subsampling_factor=None if has_options else CHAIN_SUBSAMPLING,
+        streaming=True,
+        frames_per_chunk=settings.scoring.frames_per_chunk,
+        int8=request.int8,
     )
+    model = convert_folder(root, options)
     language = load_language(
         request.graph or (root if is_flat else root / "graph"), request.transitions or layout.network, say
     )
     if unused := [f"{name}/" for name in ("rescore", "rnnlm") if (root / name).is_dir()]:
         message = f"{root}: we give the graph's best path, and do not use {' or '.join(unused)}"
         warnings.warn(f"{message}, so Vosk's own words may be better", GraftWarning, stacklevel=4)
-    front = layout.features()
-    return model, Decoder(language, settings, front.framing.hop / front.sound.sample_rate * _subsampling(model))
+    return model, _decoder(model, language, settings, None)
 
 
-def _subsampling(model: Model) -> int:
+def _decoder(model: Model, language: Language, settings: Settings, mdl: Path | None) -> Decoder:
+    """The priors of `mdl` are subtracted, unless the model has done that."""
+    subsampling, scores = _facts(model)
+    if scores is Scores.OTHER:
+        raise GraftError("the model gives neither probabilities nor their logarithms; convert it with other options")
+    priors = read_priors(mdl) if mdl and scores in (Scores.PROBABILITIES, Scores.LOG_PROBABILITIES) else None
+    if priors is not None and len(priors) != (pdfs := language.transitions.pdfs.max() + 1):
+        raise GraftError(f"{mdl}: it has {len(priors):,} priors for {pdfs:,} scores")
+
+    def log_likelihoods(rows: Array) -> Array:
+        rows = _log(rows) if scores in (Scores.PROBABILITIES, Scores.LIKELIHOODS) else rows
+        return rows if priors is None else rows - _log(priors, np.finfo(np.float32).tiny)
+
+    shift = sound.frame_shift if (sound := Sound.of(model)) else USUAL_FRAME_SHIFT
+    return Decoder(language, settings, shift * subsampling, log_likelihoods)
+
+
+def _log(numbers: Array, least: float | np.float32 = SMALLEST_PROBABILITY) -> Array:
+    return np.asarray(np.log(np.maximum(numbers, least)), np.float32)
+
+
+def _facts(model: Model) -> tuple[int, Scores]:
+    """The subsampling, and what the scores are. In format 1, users had to make them log-likelihoods."""
     with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        return max(int(json.loads(model.metadata[KALDI_KEY])["frame_subsampling_factor"]), 1)
+        facts = json.loads(model.metadata[KALDI_KEY])
+        if facts["version"] > VERSION:
+            raise GraftError(f"the metadata {KALDI_KEY!r} is from a newer onnxgraft; upgrade")
+        scores = Scores(facts["scores"]) if facts["version"] > 1 else Scores.LOG_LIKELIHOODS
+        return max(int(facts["frame_subsampling_factor"]), 1), scores
     raise GraftError(f"the model was not made by `onnxgraft kaldi`: its metadata {KALDI_KEY!r} is missing or damaged")

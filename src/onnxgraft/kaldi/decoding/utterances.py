@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,13 +42,16 @@ class Utterance:
 class Decoder:
     """The search starts afresh at each endpoint, so its memory does not grow with the sound."""
 
-    def __init__(self, language: Language, settings: Settings, frame_seconds: float) -> None:
+    def __init__(
+        self, language: Language, settings: Settings, frame_seconds: float, log_likelihoods: Callable[[Array], Array]
+    ) -> None:
+        self._log_likelihoods = log_likelihoods
         self._language, self._settings, self._frame_seconds = language, settings, frame_seconds
         silent = settings.silence_phones or [phone for phone, place in language.places.items() if place == "nonword"]
         self._is_silent = np.isin(language.transitions.phones, silent)
         self._frames_between_endpoints = max(round(_SECONDS_BETWEEN_ENDPOINTS / frame_seconds), 1)
         self._search = Search(language.graph, settings.pruning)
-        self._first_frame = 0
+        self.reset()
 
     def vocabulary(self) -> list[str]:
         return self._language.graph.words.vocabulary()
@@ -56,6 +59,8 @@ class Decoder:
     def reset(self) -> None:
         self._search.reset()
         self._first_frame = 0
+        # Which of the last frames before this utterance were silent.
+        self._earlier_silence: Array = np.zeros(0, bool)
 
     def accept(self, scores: Array) -> list[Utterance]:
         """Takes `[frames, pdfs]`, and returns the utterances that have ended."""
@@ -64,7 +69,7 @@ class Decoder:
             raise GraftError(
                 f"the transition model takes {pdfs.max() + 1:,} scores a frame, but they are {list(scores.shape)}"
             )
-        for row in scores:
+        for row in self._log_likelihoods(scores):
             costs = (row * np.float32(-self._settings.scoring.acoustic_scale)).take(pdfs)
             costs[0] = np.inf
             self._search.advance(costs)
@@ -72,19 +77,32 @@ class Decoder:
                 ended += self.finish()
         return ended
 
+    @property
+    def frames(self) -> int:
+        """Since the sound began."""
+        return self._first_frame + self._search.frames
+
+    def silence(self, count: int) -> Array:
+        """Which of the last frames are silent on the best path. Those before the sound are."""
+        latest = np.fromiter(itertools.islice(self._silence_backwards(ended=False), count), bool)[::-1]
+        return np.concatenate([np.ones(count, bool), self._earlier_silence, latest])[-count:]
+
     def partial(self) -> Utterance:
         return self._utterance(ended=False)
 
     def finish(self) -> list[Utterance]:
         """Ends the utterance. One without words is left out."""
         utterance = self._utterance(ended=True)
+        self._earlier_silence = np.fromiter(self._silence_backwards(ended=True), bool)[::-1]
         self._first_frame += self._search.frames
         self._search.reset()
         return [utterance] if utterance.words else []
 
+    def _silence_backwards(self, *, ended: bool) -> Iterator[bool]:
+        return (self._is_silent[transition] for transition, _ in self._search.backwards(ended=ended) if transition)
+
     def _is_at_endpoint(self) -> bool:
-        ids = (transition for transition, _ in self._search.backwards(ended=False) if transition)
-        silent = sum(1 for _ in itertools.takewhile(self._is_silent.__getitem__, ids))
+        silent = sum(1 for _ in itertools.takewhile(bool, self._silence_backwards(ended=False)))
         state = self._search.frames * self._frame_seconds, silent * self._frame_seconds, self._search.cost_of_ending()
         return any(rule.holds(*state) for rule in self._settings.endpoints)
 

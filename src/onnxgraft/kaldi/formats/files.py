@@ -6,9 +6,12 @@ import zlib
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from onnxgraft.errors import GraftError
-from onnxgraft.io.kaldi import Reader, quoted
+from onnxgraft.io.kaldi import Reader, opened, quoted
 from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
+from onnxgraft.ir import Array
 from onnxgraft.kaldi.formats.nnet1 import NNET1, Nnet1
 from onnxgraft.kaldi.formats.nnet2 import Nnet2
 from onnxgraft.kaldi.formats.nnet3 import Nnet3
@@ -48,6 +51,21 @@ def read_nnet(reader: Reader) -> Nnet:
     if enclosed or reader.peek().lower() in (f"<{name.lower()}>" for name in NNET1):
         return Nnet1(reader, enclosed=enclosed)
     raise GraftError(f"not a Kaldi network: {_describe(reader)}")
+
+
+def priors_of(nnet: Nnet) -> Array | None:
+    """Raw networks and chain models have none."""
+    return nnet.priors if nnet.priors is not None and nnet.priors.size else None
+
+
+def read_priors(path: Path) -> Array | None:
+    """Those of any `.mdl`, with or without a network."""
+    with opened(path) as reader, np.errstate(all="ignore"):
+        reader.expect("<TransitionModel>")
+        read_transition_model(reader)
+        if reader.accept("<Nnet3>"):
+            return priors_of(Nnet3(reader, acoustic=True))
+        return priors_of(Nnet2(reader, acoustic=True)) if reader.accept("<Nnet>") else None
 
 
 def _describe(reader: Reader) -> str:

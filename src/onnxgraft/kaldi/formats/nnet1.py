@@ -18,7 +18,7 @@ from onnxgraft.kaldi.signals import availability
 from onnxgraft.kaldi.signals.algebra import add, affine, append, apply, mapped, scaled, select, share, shift, split
 from onnxgraft.kaldi.signals.blocks import SMALLEST_PROBABILITY, convolved, layout, pooled, quotient, reduced, take
 from onnxgraft.kaldi.signals.kinds import ClampedSplice, Features, Feedback, Signal, label
-from onnxgraft.kaldi.signals.network import Network, spliced_context
+from onnxgraft.kaldi.signals.network import Network, Scores, spliced_context
 from onnxgraft.ops import Builder
 
 NNET1 = Generation("nnet1")
@@ -261,7 +261,9 @@ class Nnet1:
                 advice = "log priors are subtracted from probabilities; add --no-softmax or --apply-log"
                 warnings.warn(advice, GraftWarning, stacklevel=2)
             x = label(scaled(x, offset=-_log_priors(options.class_frame_counts, x.dim)), "priors")
-        return Network(generation=self.generation, output=x, input_dim=width, context=spliced_context(x))
+        logarithms = options.apply_log or options.no_softmax or not has_softmax
+        scores = Scores.of(logarithms=logarithms, less_log_priors=bool(options.class_frame_counts))
+        return Network(generation=self.generation, output=x, scores=scores, input_dim=width, context=spliced_context(x))
 
 
 def _log_priors(path: Path, dim: int) -> Array:

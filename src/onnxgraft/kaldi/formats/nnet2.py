@@ -24,7 +24,7 @@ from onnxgraft.kaldi.signals.blocks import (
     take,
 )
 from onnxgraft.kaldi.signals.kinds import Features, Signal, checked_dim, label
-from onnxgraft.kaldi.signals.network import Network, spliced_context
+from onnxgraft.kaldi.signals.network import Network, Scores, spliced_context
 
 NNET2 = Generation("nnet2", "Component")
 component = NNET2.component
@@ -213,11 +213,16 @@ class Nnet2:
         x: Signal = Features(width, (), name="input")
         for name, part in self.components.items():
             x = label(part.compute(x), name)
+        # Sums of groups of probabilities are probabilities.
+        kinds = [part.type.name for part in self.components.values() if not part.type.name.startswith("SumGroup")]
+        logarithms = options.apply_log or not (kinds and kinds[-1].startswith("Softmax"))
+        scores = Scores.of(logarithms=logarithms, less_log_priors=False)
         if options.divide_by_priors:
+            scores = Scores.LOG_LIKELIHOODS if options.apply_log else Scores.LIKELIHOODS
             if self.priors is None or len(self.priors) != x.dim:
                 raise GraftError("--divide-by-priors: the file has no prior for each output; give a trained .mdl file")
             x = scaled(x, 1 / self.priors.astype(np.float64))
             x = label(apply("Div", x, reduced(x, x.dim, "ReduceSum")), "priors")
         if options.apply_log:
             x = label(apply("Log", apply("Max", x, SMALLEST_PROBABILITY)), "log")
-        return Network(generation=self.generation, output=x, input_dim=width, context=spliced_context(x))
+        return Network(generation=self.generation, output=x, scores=scores, input_dim=width, context=spliced_context(x))

@@ -18,9 +18,9 @@ from onnxgraft.kaldi.formats.nnet3_components import NNET3
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.signals import algebra, availability
 from onnxgraft.kaldi.signals.availability import ALWAYS, FEATURES, IVECTOR, NEVER
-from onnxgraft.kaldi.signals.blocks import quotient
+from onnxgraft.kaldi.signals.blocks import is_softmax, quotient
 from onnxgraft.kaldi.signals.kinds import NO_DELAY, Features, Feedback, IVector, checked_dim, label
-from onnxgraft.kaldi.signals.network import Network
+from onnxgraft.kaldi.signals.network import Network, Scores
 from onnxgraft.kaldi.signals.order import acyclic_order, strong_components
 
 MAX_X = 1000
@@ -140,6 +140,9 @@ class Nnet3:
             raise GraftError("the network has no input-node named 'input'")
         output, when = _Wiring(self).evaluate(Source(name))
         context = availability.context(when)
+        scores = Scores.of(
+            logarithms=not is_softmax(output), less_log_priors=bool(options.use_priors and np.any(self.priors))
+        )
         if options.use_priors:
             output = label(algebra.scaled(output, offset=-self._log_priors(output.dim)), "priors")
         periods = (p for node in self.nodes.values() if node.input for p in descriptors.periods(node.input))
@@ -147,6 +150,7 @@ class Nnet3:
             generation=self.generation,
             output=output,
             output_name=name,
+            scores=Scores.OTHER if options.xvector else scores,
             input_dim=inputs["input"],
             ivector_dim=inputs.get("ivector"),
             context=context,

@@ -8,7 +8,7 @@ import numpy as np
 from onnxgraft.errors import GraftError
 from onnxgraft.ir import Array, Value
 from onnxgraft.kaldi.signals.algebra import affine, append, apply, columns, mapped, scaled, split
-from onnxgraft.kaldi.signals.kinds import Signal, checked_dim
+from onnxgraft.kaldi.signals.kinds import Map, Signal, checked_dim
 from onnxgraft.ops import Builder
 
 ZERO = -1
@@ -99,6 +99,10 @@ def block_affine(x: Signal, count: int, weights: Array, bias: Array) -> Signal:
 
 def softmax(x: Signal) -> Signal:
     return apply("Max", apply("Softmax", x), SMALLEST_PROBABILITY)
+
+
+def is_softmax(x: Signal) -> bool:
+    return isinstance(x, Map) and (x.operator == "Softmax" or (x.operator == "Max" and is_softmax(x.operands[0])))
 
 
 def normalized(x: Signal, size: int, rms: float = 1.0, *, add_log: bool = False) -> Signal:

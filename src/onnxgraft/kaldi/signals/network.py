@@ -1,8 +1,25 @@
 """A network that is ready to compile."""
 
 import dataclasses
+import enum
 
 from onnxgraft.kaldi.signals.kinds import ClampedSplice, Select, Signal, offset_of, walk
+
+
+class Scores(enum.StrEnum):
+    """What an output holds. Likelihoods are probabilities over their priors."""
+
+    PROBABILITIES = enum.auto()
+    LOG_PROBABILITIES = enum.auto()
+    LIKELIHOODS = enum.auto()
+    LOG_LIKELIHOODS = enum.auto()
+    OTHER = enum.auto()
+
+    @classmethod
+    def of(cls, *, logarithms: bool, less_log_priors: bool) -> "Scores":
+        if less_log_priors:
+            return cls.LOG_LIKELIHOODS if logarithms else cls.OTHER
+        return cls.LOG_PROBABILITIES if logarithms else cls.PROBABILITIES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -10,6 +27,7 @@ class Network:
     generation: str
     output: Signal
     output_name: str = "output"
+    scores: Scores
     input_dim: int
     ivector_dim: int | None = None
     # The frames to the left and right that an output depends on.

@@ -19,19 +19,15 @@ _MAX_WINDOW = 100_000
 
 
 class Frames(NamedTuple):
-    """The latest features `[batch, n, dim]` of an utterance: its frames from `start` to `stop`.
-
-    In a padded batch, the items end at their `lengths`.
-    """
+    """The latest features `[batch, n, dim]` of an utterance: its frames from `start` to `stop`."""
 
     features: Value
     start: Value
     stop: Value
-    lengths: Value | None = None
 
     @classmethod
-    def whole(cls, op: Builder, features: Sequences) -> "Frames":
-        return cls(features.filled(op), op.constant(0, DType.INT64), size_of(op, features.data), features.lengths)
+    def whole(cls, op: Builder, features: Value) -> "Frames":
+        return cls(features, op.constant(0, DType.INT64), size_of(op, features))
 
     def at(self, op: Builder, times: Value) -> Value:
         return op.Gather(self.features, op.Sub(times, self.start), axis=1)

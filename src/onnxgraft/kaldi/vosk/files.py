@@ -40,7 +40,9 @@ def checked(array: Array, what: str, *shape: int | None) -> Array:
     return array.astype(np.float64)
 
 
-def read_options(path: Path, kind: Callable[..., _Options], ignored: Collection[str] = ()) -> _Options:
-    arguments = conf.arguments_for(kind, conf.read_conf(path), [*COMMON, *ignored])
+def read_options(
+    path: Path, kind: Callable[..., _Options], ignored: Collection[str] = (), **defaults: object
+) -> _Options:
+    arguments = defaults | conf.arguments_for(kind, conf.read_conf(path), [*COMMON, *ignored])
     with about(path):
         return kind(**arguments)

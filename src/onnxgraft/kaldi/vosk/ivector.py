@@ -1,6 +1,6 @@
 """Kaldi's online i-vector estimation as a graph, for whole utterances and for streams.
 
-Each frame adds to the two sides of a linear system, `(quadratic + prior * I) ivector = linear`.
+Each frame adds, by its weight, to the two sides of a linear system, `(quadratic + prior * I) ivector = linear`.
 After frames 0, 10, 20, ... Kaldi moves the i-vector towards the solution by a few conjugate-gradient steps.
 """
 
@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.audio.framing import loop_body
-from onnxgraft.audio.sequences import Sequences
 from onnxgraft.audio.sizes import between, size_of, vector
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.kaldi.vosk.cmvn import Frames
@@ -25,23 +24,25 @@ _SOLVES = 4
 
 
 class Estimate(NamedTuple):
-    """`[batch, dim, dim]`, `[batch, dim]` and `[batch, dim]`; all zero before the first frame."""
+    """All are zero before the first frame. `heard` is the sum of the frames' weights."""
 
     quadratic: Value
     linear: Value
+    heard: Value
     ivector: Value
 
 
 def estimate_shapes(dim: int) -> dict[str, list[int | str]]:
-    return {"quadratic": ["batch", dim, dim], "linear": ["batch", dim], "ivector": ["batch", dim]}
+    vectors: list[int | str] = ["batch", dim]
+    return {"quadratic": [*vectors, dim], "linear": vectors, "heard": ["batch", 1], "ivector": vectors}
 
 
-def utterance_ivector(op: ModelBuilder, extractor: Extractor, frames: Frames) -> Value:
-    """The last i-vector of `ivector-extract-online2`."""
-    batch = size_of(op, frames.features, axis=0)
-    shapes = (vector(op, batch, *[extractor.dim] * rank) for rank in (2, 1, 1))
+def utterance_ivector(op: ModelBuilder, extractor: Extractor, frames: Frames, weights: Value) -> Value:
+    """The last i-vector of `ivector-extract-online2`, with `weights` `[batch, frames]`."""
+    batch, stop = size_of(op, frames.features, axis=0), frames_used(op, frames.stop)
+    shapes = (vector(op, batch, *map(int, shape[1:])) for shape in estimate_shapes(extractor.dim).values())
     zeros = Estimate(*(op.ConstantOfShape(shape) for shape in shapes))
-    return updated(op, extractor, zeros, frames, frames.start, frames_used(op, frames.stop)).ivector
+    return updated(op, extractor, zeros, frames, between(op, weights, 0, stop), frames.start, stop).ivector
 
 
 def frames_used(op: Builder, ready: Value) -> Value:
@@ -54,34 +55,34 @@ def _next_solve(op: Builder, count: Value) -> Value:
 
 
 def updated(
-    op: ModelBuilder, extractor: Extractor, estimate: Estimate, frames: Frames, start: Value, stop: Value
+    op: ModelBuilder,
+    extractor: Extractor,
+    estimate: Estimate,
+    frames: Frames,
+    weights: Value,
+    start: Value,
+    stop: Value,
 ) -> Estimate:
-    """`estimate` with the frames from `start` to `stop` added. Both are values of `frames_used`.
+    """`estimate` after the solves that fall due from `start` to `stop`, which are values of `frames_used`.
 
-    Each item of a padded batch lags by whole periods, so that all end at `stop`. Before its start, nothing is added.
+    `weights` `[batch, n]` are for the last frames before `stop`. Before `start`, they change what has been
+    added. If no solve is due, nothing is added.
     """
-    splice = extractor.splice
-    times = op.Range(op.Sub(start, splice.left_context), op.Add(stop, splice.right_context), 1)
+    splice, first = extractor.splice, op.Sub(stop, size_of(op, weights))
+    times = op.Range(op.Sub(first, splice.left_context), op.Add(stop, splice.right_context), 1)
     # The edge frames repeat. A stream that has no frame yet reads its empty history, and uses none of it.
     times = op.Min(op.Max(times, 0), op.Sub(frames.stop, 1))
-    steps = op.Unsqueeze(op.Range(0, op.Sub(stop, start), 1), axes=[1])
+    steps = op.Unsqueeze(op.Range(0, size_of(op, weights), 1), axes=[1])
     neighbours = op.Reshape(op.Add(steps, splice.offsets + splice.left_context), [-1])
-    lag = None
-    if frames.lengths:
-        lag = op.Sub(stop, frames_used(op, frames.lengths))
-        neighbours = op.Max(op.Min(op.Sub(neighbours, lag), op.Add(frames.lengths, splice.left_context - 1)), 0)
-    weights, bias = _floats(op, extractor.lda_weights), _floats(op, extractor.lda_bias)
+    lda, bias = _floats(op, extractor.lda_weights), _floats(op, extractor.lda_bias)
 
     def projected(features: Value) -> Value:
-        spliced = Sequences(features, frames.lengths).picked(op, neighbours)
-        return op.Add(op.MatMul(op.Reshape(spliced, [0, -1, len(extractor.lda_weights)]), weights), bias)
+        spliced = op.Reshape(op.Gather(features, neighbours, axis=1), [0, -1, len(extractor.lda_weights)])
+        return op.Add(op.MatMul(spliced, lda), bias)
 
     # Normalised features choose the Gaussians, but the raw ones are what the i-vector describes.
     posteriors = _posteriors(op, extractor.mixture, projected(extractor.cmvn.at(op, frames, times)))
     points = projected(frames.at(op, times))
-    if lag:
-        begun = op.GreaterOrEqual(op.Range(0, size_of(op, posteriors), 1), lag)
-        posteriors = op.Mul(posteriors, op.Unsqueeze(op.Cast(begun, to=DType.FLOAT), axes=[2]))
 
     first_stop = op.Max(_next_solve(op, start), op.Sub(stop, PERIOD * (_SOLVES - 1)))
     stops = op.Range(first_stop, op.Add(stop, 1), PERIOD)
@@ -89,14 +90,18 @@ def updated(
     begin = body.input("begin", DType.INT64, [])
     old = Estimate(*(body.input(name, DType.FLOAT, shape) for name, shape in estimate_shapes(extractor.dim).items()))
     end = body.Gather(stops, turn)
-    period = (between(body, x, body.Sub(begin, start), body.Sub(end, start)) for x in (posteriors, points))
-    quadratic, linear = map(body.Add, old, _statistics(body, extractor.subspace, *period))
+    shares, *period = (
+        between(body, x, body.Sub(begin, first), body.Sub(end, first)) for x in (weights, posteriors, points)
+    )
+    added = _statistics(body, extractor.subspace, body.Mul(period[0], body.Unsqueeze(shares, axes=[2])), period[1])
+    quadratic, linear, heard = map(body.Add, old, (*added, body.ReduceSum(shares, axes=[1])))
     # Beyond the count limit, the prior grows with the data.
-    heard = body.Unsqueeze(body.Sub(end, lag), axes=[2]) if lag else end
-    prior = body.Max(body.Mul(body.Cast(heard, to=DType.FLOAT), _POSTERIOR_SCALE / _MAX_COUNT), 1.0)
+    prior = body.Max(body.Mul(body.Unsqueeze(heard, axes=[2]), _POSTERIOR_SCALE / _MAX_COUNT), 1.0)
     matrix = body.Add(quadratic, body.Mul(prior, body.EyeLike(body.ConstantOfShape([extractor.dim] * 2))))
     ivector = _conjugate_gradients(body, matrix, linear, old.ivector, extractor.dim)
-    results = _loop(op, body, size_of(op, stops, axis=0), [start, *estimate], [going, end, quadratic, linear, ivector])
+    results = _loop(
+        op, body, size_of(op, stops, axis=0), [first, *estimate], [going, end, quadratic, linear, heard, ivector]
+    )
     return Estimate(*results[1:])
 
 
@@ -122,7 +127,11 @@ def _posteriors(op: Builder, mixture: Mixture, points: Value) -> Value:
 def _statistics(op: Builder, subspace: Subspace, posteriors: Value, points: Value) -> tuple[Value, Value]:
     """What some frames add to the system. A period meets about 15 Gaussians, and only those are read."""
     counts = op.ReduceSum(posteriors, axes=[1], keepdims=0)
-    met = op.Squeeze(op.NonZero(op.ReduceSum(counts, axes=[0], keepdims=0)), axes=[0])
+    # The first is always read, since not every runtime can multiply empty matrices.
+    reach = op.Add(
+        op.ReduceSum(op.Abs(posteriors), axes=[0, 1], keepdims=0), np.eye(1, len(subspace.means), dtype="f")[0]
+    )
+    met = op.Squeeze(op.NonZero(reach), axes=[0])
     means, whitening, bases = (op.Gather(_floats(op, array), met) for array in subspace)
     counts = op.Unsqueeze(op.Gather(counts, met, axis=1), axes=[2])
     sums = op.MatMul(op.Transpose(op.Gather(posteriors, met, axis=2), perm=[0, 2, 1]), points)

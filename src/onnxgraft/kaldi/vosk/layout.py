@@ -15,7 +15,8 @@ from onnxgraft.kaldi.vosk.files import read_options
 SPEAKER_NETWORK = "final.ext.raw"
 _NETWORK = "final.mdl"
 _FEATURES = {"mfcc.conf": MfccOptions, "fbank.conf": FbankOptions}
-_FLAT_SUBSAMPLING = 3
+CHAIN_SUBSAMPLING = 3
+_KALDIS_DITHER = 1.0
 
 
 class Layout(NamedTuple):
@@ -67,7 +68,7 @@ class Layout(NamedTuple):
 
     def subsampling(self) -> int:
         if self.conf == self.root:
-            return _FLAT_SUBSAMPLING
+            return CHAIN_SUBSAMPLING
         if not self.decoding_conf.exists():
             raise GraftError(f"{self.decoding_conf} is missing; give --frame-subsampling-factor, which is mostly 3")
         # The rest is for the decoder, and grows with each release of Vosk. Near misses are typing errors.
@@ -84,7 +85,7 @@ class _Decoding:
 
 
 def read_features(path: Path) -> FeatureOptions:
-    return read_options(path, _FEATURES[path.name], WITHOUT_EFFECT)
+    return read_options(path, _FEATURES[path.name], WITHOUT_EFFECT, dither=_KALDIS_DITHER)
 
 
 def require_features_fit(features: FeatureOptions, input_dim: int) -> None:

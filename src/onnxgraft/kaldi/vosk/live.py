@@ -5,19 +5,29 @@ from these counts which frames have become ready, and computes them as for a who
 """
 
 import functools
+from typing import NamedTuple
 
 from onnxgraft.audio.framing import folded
 from onnxgraft.audio.kaldi_features import frame_count, frame_features
 from onnxgraft.audio.kaldi_options import FeatureOptions
-from onnxgraft.audio.sizes import between, size_of
+from onnxgraft.audio.sizes import between, fitted, size_of
+from onnxgraft.interface.streaming import JUDGED, SPEECH
 from onnxgraft.ir import DType, Value
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import ivector
 from onnxgraft.kaldi.vosk.cmvn import Frames, OnlineCmvn
 from onnxgraft.kaldi.vosk.extractor import Extractor
+from onnxgraft.kaldi.vosk.silence import audible
 from onnxgraft.model_builder import ModelBuilder
 
 _END = 2**62
+
+
+class Hindsight(NamedTuple):
+    """A decoder may change the weights of so many frames that the i-vector has seen. It judges one in `subsampling`."""
+
+    frames: int
+    subsampling: int
 
 
 def features(op: ModelBuilder, state: State, piece: Value, options: FeatureOptions) -> Frames:
@@ -52,13 +62,21 @@ def remembered(op: ModelBuilder, state: State, fresh: Frames, count: int, dim: i
     )
 
 
-def reach(cmvn: OnlineCmvn | None, extractor: Extractor | None) -> int:
+def reach(cmvn: OnlineCmvn | None, extractor: Extractor | None, hindsight: Hindsight) -> int:
     """How many frames before the fresh ones are read."""
     spliced = extractor.cmvn.options.cmn_window + len(extractor.splice.offsets) + ivector.PERIOD if extractor else 0
-    return max(spliced, cmvn.options.cmn_window if cmvn else 0)
+    return max(spliced and spliced + hindsight.frames, cmvn.options.cmn_window if cmvn else 0)
 
 
-def current_ivector(op: ModelBuilder, state: State, extractor: Extractor, frames: Frames, known: Value) -> Value:
+def current_ivector(
+    op: ModelBuilder,
+    state: State,
+    extractor: Extractor,
+    frames: Frames,
+    known: Value,
+    front: FeatureOptions,
+    hindsight: Hindsight,
+) -> Value:
     """The latest i-vector, with the frames after the first `known` taken in."""
     shapes = ivector.estimate_shapes(extractor.dim)
     old = ivector.Estimate(*(state.read(name, DType.FLOAT, shape) for name, shape in shapes.items()))
@@ -66,10 +84,26 @@ def current_ivector(op: ModelBuilder, state: State, extractor: Extractor, frames
     waiting = extractor.splice.right_context
     ready = op.Where(op.Squeeze(state.final, axes=[0]), frames.stop, op.Sub(frames.stop, waiting))
     start, stop = (ivector.frames_used(op, count) for count in (op.Sub(known, waiting), ready))
-    new = ivector.updated(op, extractor, old, frames, start, stop)
+    times = op.Range(op.Sub(start, hindsight.frames), stop, 1)
+    weights = op.Mul(_judged_weights(op, state, times, hindsight), audible(op, frames.at(op, times), front))
+    weights = op.Where(op.Less(times, 0), 0.0, weights)
+    counted = state.read("counted", DType.FLOAT, ["batch", hindsight.frames])
+    state.write(counted, op.Where(op.Greater(stop, start), between(op, weights, -hindsight.frames, _END), counted))
+    changes = op.Sub(weights, fitted(op, counted, size_of(op, weights)))
+    new = ivector.updated(op, extractor, old, frames, changes, start, stop)
     for read, value in zip(old, new, strict=True):
         state.write(read, value)
     return new.ivector
+
+
+def _judged_weights(op: ModelBuilder, state: State, times: Value, hindsight: Hindsight) -> Value:
+    """The weights that a decoder has put into the state. Later frames are taken to be like the last that it judged."""
+    rows = hindsight.frames // hindsight.subsampling + ivector.PERIOD
+    speech, judged = state.read(SPEECH, DType.FLOAT, ["batch", rows], 1), state.read(JUDGED, DType.INT64, [1])
+    for value in (speech, judged):
+        state.write(value, value)
+    places = op.Sub(op.Div(times, hindsight.subsampling), op.Sub(judged, rows))
+    return op.Gather(speech, op.Min(op.Max(places, 0), rows - 1), axis=1)
 
 
 def _with_history(op: ModelBuilder, state: State, name: str, fresh: Value, count: int, *dims: int) -> Value:

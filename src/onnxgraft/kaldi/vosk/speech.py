@@ -5,20 +5,23 @@ import dataclasses
 import numpy as np
 
 from onnxgraft.audio.interface import waveform_input
-from onnxgraft.audio.kaldi_features import utterance_features
-from onnxgraft.audio.sequences import Sequences
 from onnxgraft.errors import GraftError, about
 from onnxgraft.kaldi.compiler.build import build_network
+from onnxgraft.kaldi.formats.files import priors_of
+from onnxgraft.kaldi.formats.nnet3 import Nnet3
 from onnxgraft.kaldi.networks import chunk_frames, declare_output, network_metadata, network_of, opened_nnet
 from onnxgraft.kaldi.options import Options
 from onnxgraft.kaldi.state import State
 from onnxgraft.kaldi.vosk import live
-from onnxgraft.kaldi.vosk.cmvn import CmvnOptions, Frames, OnlineCmvn
+from onnxgraft.kaldi.vosk.cmvn import CmvnOptions, OnlineCmvn
 from onnxgraft.kaldi.vosk.extractor import Extractor, read_extractor
-from onnxgraft.kaldi.vosk.ivector import utterance_ivector
+from onnxgraft.kaldi.vosk.hearing import Hearing
 from onnxgraft.kaldi.vosk.layout import Layout, require_features_fit
 from onnxgraft.model import Model
 from onnxgraft.model_builder import ModelBuilder
+
+# A decoder seldom changes its mind about frames that are older.
+_UNSETTLED_FRAMES = 100
 
 
 def speech_model(layout: Layout, options: Options) -> Model:
@@ -31,6 +34,8 @@ def speech_model(layout: Layout, options: Options) -> Model:
         options, frame_subsampling_factor=options.frame_subsampling_factor or layout.subsampling()
     )
     with opened_nnet(layout.network) as nnet:
+        if options.use_priors is None and options.output_node in (None, "output") and isinstance(nnet, Nnet3):
+            options = dataclasses.replace(options, use_priors=priors_of(nnet) is not None)
         network = network_of(nnet, options)
         require_features_fit(front, network.input_dim)
     extractor = _extractor(layout, front.dim, network.ivector_dim) if network.ivector_dim else None
@@ -39,23 +44,16 @@ def speech_model(layout: Layout, options: Options) -> Model:
     op = ModelBuilder("vosk")
     waveform = waveform_input(op, options.lengths)
     state = State(op) if options.streaming else None
-    op.scope = "features"
+    hearing = Hearing(front, cmvn, extractor)
     if state:
-        frames = fresh = live.features(op, state, waveform.data, front)
-        if reach := live.reach(cmvn, extractor):
-            frames = live.remembered(op, state, fresh, reach, front.dim)
+        unjudged = chunk_frames(network, options) + network.context[1]
+        hindsight = live.Hindsight(unjudged + _UNSETTLED_FRAMES, options.frame_subsampling_factor or 1)
+        features, ivector = hearing.stream(op, state, waveform.data, hindsight)
     else:
-        frames = fresh = Frames.whole(op, utterance_features(op, waveform, front))
-    features = cmvn.at(op, frames, op.Range(fresh.start, fresh.stop, 1)) if cmvn else fresh.features
-
-    op.scope, ivector = "ivector", None
-    if extractor and state:
-        ivector = live.current_ivector(op, state, extractor, frames, fresh.start)
-    elif extractor:
-        ivector = utterance_ivector(op, extractor, frames)
+        features, ivector = (hearing.item_by_item if waveform.lengths and extractor else hearing.whole)(op, waveform)
 
     with about(layout.network), np.errstate(all="ignore"):
-        scores, delay, _ = build_network(op, network, options, Sequences(features, fresh.lengths), ivector, state)
+        scores, delay = build_network(op, network, options, features, ivector, state)
     output = declare_output(op, scores, network.output_name, ["output_frames", network.output.dim])
     metadata = network_metadata(network, options)
     if state:
