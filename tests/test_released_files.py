@@ -1,4 +1,4 @@
-"""Files that the first release wrote, with version 1 of each of our formats. Never write them again."""
+"""Files that releases wrote, with each version of our formats. Never write them again."""
 
 import numpy as np
 import onnx

@@ -16,7 +16,7 @@ CLEAN = "--use-energy=false\n--num-mel-bins=40\n--htk-compat=true\n--window-type
         CLEAN.replace("=", " = ").strip().encode(),
         ("# réglages\n" + CLEAN.replace("\n", " # --num-ceps=2\n")).encode("latin-1"),
         b"--use_energy=F\n--num_mel_bins=30\n--num-mel_bins=40\n--htk-compat\n--window-type=hamming",
-        CLEAN.encode() + b"--dither=0.1\n--allow-downsample\n--allow_upsample=true\n--channel=0\n--verbose=2",
+        CLEAN.encode() + b"--dither=0.0\n--allow-downsample\n--allow_upsample=true\n--channel=0\n--verbose=2",
     ],
 )
 def test_a_file_as_people_write_it(data, tmp_path):

@@ -42,7 +42,7 @@ def test_the_program_starts_without_its_heavy_or_optional_modules(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "onnxgraft", "inspect", path]
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert b"\\u91cd\\u307f" in done.stdout
-    assert not [name for name in (b"onnxruntime", b"onnx.reference", b"soundfile") if name in done.stderr]
+    assert not [name for name in (b"onnxruntime", b"onnx.reference", b"av.audio") if name in done.stderr]
 
 
 def test_inspect(cli, tmp_path, monkeypatch):

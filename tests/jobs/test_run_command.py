@@ -338,7 +338,8 @@ def test_channels():
     heard = [-onnxgraft.run(echo, Path("two.wav"), sample_rate=16000, channel=n)["y"].item(0) for n in (None, 0, 1)]
     assert heard == [0.125, 0.5, -0.25]
     echo.metadata["onnxgraft.kaldi"] = "{}"
-    assert onnxgraft.run(echo, "two.wav", sample_rate=16000)["y"].item(0) == -0.5
+    with pytest.warns(onnxgraft.GraftWarning, match="only the first is heard"):
+        assert onnxgraft.run(echo, "two.wav", sample_rate=16000)["y"].item(0) == -0.5
     with pytest.raises(onnxgraft.GraftError, match="no channel 2"):
         onnxgraft.run(echo, "two.wav", sample_rate=16000, channel=2)
 

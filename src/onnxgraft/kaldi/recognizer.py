@@ -25,7 +25,7 @@ class Recognizer:
 
     Args:
         model: A Vosk folder; or a network converted with `streaming=True`, with `graph` and `transitions`.
-        sample_rate: That of the sound, which is resampled. By default, the model's.
+        sample_rate: That of the sound, which is resampled. By default the model's, which the attribute then tells.
         graph: The folder of the decoding graph, with `HCLG.fst` and `words.txt`, or with Vosk's two halves.
         transitions: The `.mdl` for which the graph was made.
         beam: Paths that cost so much more than the best are dropped. This and the next two override `model.conf`.
@@ -62,15 +62,11 @@ class Recognizer:
         if sample_rate and not sound:
             raise GraftError("`sample_rate` does not apply: the model takes features, and not sound")
         self._rates = (int(sample_rate or sound.sample_rate), int(sound.sample_rate)) if sound else None
+        self.sample_rate = self._rates[0] if self._rates else None
         self._resampler: KaldiResampler | None
         self._stream = OpenStream(network, threads=threads, providers=providers)
         self._pipeline = Pipeline(self._stream, decoder)
         self.reset()
-
-    @property
-    def sample_rate(self) -> int | None:
-        """The rate at which `accept` takes sound. None for a network that takes features."""
-        return self._rates[0] if self._rates else None
 
     def accept(self, samples: npt.ArrayLike) -> list[Utterance]:
         """Takes any number of samples, from -1 to 1 at `sample_rate`, and returns the utterances that have ended."""

@@ -136,13 +136,14 @@ def _make_speaker():
     _run("nnet3-init pooling speaker/final.ext.raw")
 
 
-def speech_results(folder, sounds, rate=RATE):
+def speech_results(folder, sounds, rate=RATE, ivector_flags=()):
     """What Kaldi computes from each sound: features, online i-vectors, and scores with the last i-vector."""
     _write_sounds(sounds, rate)
     kind, iv = "mfcc" if (folder / "conf/mfcc.conf").exists() else "fbank", folder / "ivector"
     _run(f"compute-{kind}-feats --config={folder}/conf/{kind}.conf --dither=0 ark:wav.ark ark:features")
     kaldi(
         "ivector-extract-online2",
+        *ivector_flags,
         *(f"--splice-config={iv}/splice.conf", f"--cmvn-config={iv}/online_cmvn.conf", f"--lda-matrix={iv}/final.mat"),
         *(f"--global-cmvn-stats={iv}/global_cmvn.stats", f"--diag-ubm={iv}/final.dubm", "--max-count=100"),
         *(f"--ivector-extractor={iv}/final.ie", "ark:spk2utt", "ark:features", "ark:ivectors"),
@@ -157,12 +158,13 @@ def speech_results(folder, sounds, rate=RATE):
     return {f"{key} {name}": x for name in ("features", "ivectors", "scores") for key, x in kaldiio.load_ark(name)}
 
 
-def speaker_results(folder, sounds, rate=RATE):
+def speaker_results(folder, sounds, rate=RATE, chunk_size=-1):
     _write_sounds(sounds, rate)
+    network = folder / "final.ext.raw"
     _run(f"""
         compute-mfcc-feats --config={folder}/mfcc.conf --dither=0 --allow-upsample ark:wav.ark ark:features
         apply-cmvn-sliding --center=true --cmn-window=300 ark:features ark:normalised
-        nnet3-xvector-compute --min-chunk-size=50 {folder}/final.ext.raw ark:normalised ark:raw
+        nnet3-xvector-compute --min-chunk-size=50 --chunk-size={chunk_size} {network} ark:normalised ark:raw
         ivector-subtract-global-mean {folder}/mean.vec ark:raw ark:centred
         transform-vec {folder}/transform.mat ark:centred ark:white
         ivector-normalize-length ark:white ark:vectors

@@ -1,6 +1,8 @@
 """Trained models against Kaldi's programs. VOSK_MODEL and VOSK_SPEAKER_MODEL name their folders."""
 
+import functools
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,9 @@ pytestmark = [pytest.mark.kaldi, pytest.mark.download]
 def ours_and_kaldis(variable, kaldis_steps):
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
-    folder = Path(os.environ[variable])
+    folder = shutil.copytree(os.environ[variable], Path("model"), ignore=shutil.ignore_patterns("graph"))
+    with next(folder.rglob("mfcc.conf")).open("a") as options:
+        options.write("\n--dither=0\n")
     model = kaldi.convert(folder)
     rate = int(Sound.of(Model.from_proto(model)).sample_rate)
     sound = voice(14, rate)
@@ -36,5 +40,6 @@ def test_speech():
 
 
 def test_speaker():
-    ours, theirs = ours_and_kaldis("VOSK_SPEAKER_MODEL", speaker_results)
+    """For a network that pools 400 frames, as that of vosk-model-spk-0.4 does."""
+    ours, theirs = ours_and_kaldis("VOSK_SPEAKER_MODEL", functools.partial(speaker_results, chunk_size=400))
     np.testing.assert_allclose(ours, theirs["u"], atol=1e-3, strict=True)

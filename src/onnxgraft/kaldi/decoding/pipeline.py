@@ -30,6 +30,7 @@ class Scorer(Protocol):
 class Pipeline:
     def __init__(self, scorer: Scorer, decoder: Decoder) -> None:
         self._scorer, self._decoder = scorer, decoder
+        self.reset()
 
     def accept(self, piece: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> list[Utterance]:
         return [ended for scores in self._scorer.by_chunk(piece, ivector) for ended in self._decoded(scores)]
@@ -43,13 +44,17 @@ class Pipeline:
     def reset(self) -> None:
         self._scorer.reset()
         self._decoder.reset()
+        self._tell_of_silence()
 
     def _decoded(self, scores: Array) -> list[Utterance]:
-        if not len(scores):
-            return []
-        ended, state = self._decoder.accept(scores), self._scorer.state
+        ended = self._decoder.accept(scores) if len(scores) else []
+        self._tell_of_silence()
+        return ended
+
+    def _tell_of_silence(self) -> None:
+        """Only a streaming model with an i-vector extractor of its own listens."""
+        state = self._scorer.state
         if (weights := state.get(state_input(SPEECH))) is not None:
             is_silent = self._decoder.silence(weights.shape[1])
             state[state_input(SPEECH)] = np.where(is_silent, _WEIGHT_OF_SILENCE, 1).astype(np.float32)[None]
             state[state_input(JUDGED)] = np.array([self._decoder.frames], np.int64)
-        return ended

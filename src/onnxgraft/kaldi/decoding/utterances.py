@@ -43,7 +43,11 @@ class Decoder:
     """The search starts afresh at each endpoint, so its memory does not grow with the sound."""
 
     def __init__(
-        self, language: Language, settings: Settings, frame_seconds: float, log_likelihoods: Callable[[Array], Array]
+        self,
+        language: Language,
+        settings: Settings,
+        frame_seconds: float,
+        log_likelihoods: Callable[[Array], Array] = np.asarray,
     ) -> None:
         self._log_likelihoods = log_likelihoods
         self._language, self._settings, self._frame_seconds = language, settings, frame_seconds

@@ -91,8 +91,8 @@ class OnlineCmvn:
                 raise GraftError(f"--skip-dims names the feature {max(skipped)}, but there are {dim}")
         return cls(options, stats[:, :dim] / stats[0, dim], np.isin(np.arange(dim), skipped))
 
-    def at(self, op: Builder, frames: Frames, times: Value) -> Value:
-        """The normalised frames. `frames` must reach back a window before `times`."""
+    def at(self, op: Builder, frames: Frames, times: Value, weights: Value | None = None) -> Value:
+        """The normalised frames. `frames` must reach back a window before `times`. Those of weight 0 are in no mean."""
         options, raw = self.options, frames.at(op, times)
         if not options.norm_means:
             return raw
@@ -100,6 +100,11 @@ class OnlineCmvn:
         own = op.Min(stops, options.cmn_window)
         starts = op.Sub(stops, own)
         own = op.Unsqueeze(op.Cast(own, to=DType.DOUBLE), axes=[1])
+        if weights:
+            weights = op.Unsqueeze(weights, axes=[2])
+            # At least 1, since a whole window may be muted.
+            own = op.Max(frames._replace(features=weights).sums(op, starts, stops), 1)
+            frames = frames._replace(features=op.Mul(frames.features, weights))
         borrowed = op.Min(op.Sub(options.cmn_window, own), options.global_frames)
 
         def moment(*, squared: bool) -> Value:

@@ -37,12 +37,12 @@ def estimate_shapes(dim: int) -> dict[str, list[int | str]]:
     return {"quadratic": [*vectors, dim], "linear": vectors, "heard": ["batch", 1], "ivector": vectors}
 
 
-def utterance_ivector(op: ModelBuilder, extractor: Extractor, frames: Frames, weights: Value) -> Value:
-    """The last i-vector of `ivector-extract-online2`, with `weights` `[batch, frames]`."""
+def utterance_ivector(op: ModelBuilder, extractor: Extractor, frames: Frames, audible: Value) -> Value:
+    """The last i-vector of `ivector-extract-online2`, of the frames where `audible` `[batch, frames]` is 1."""
     batch, stop = size_of(op, frames.features, axis=0), frames_used(op, frames.stop)
     shapes = (vector(op, batch, *map(int, shape[1:])) for shape in estimate_shapes(extractor.dim).values())
     zeros = Estimate(*(op.ConstantOfShape(shape) for shape in shapes))
-    return updated(op, extractor, zeros, frames, between(op, weights, 0, stop), frames.start, stop).ivector
+    return updated(op, extractor, zeros, frames, audible, between(op, audible, 0, stop), frames.start, stop).ivector
 
 
 def frames_used(op: Builder, ready: Value) -> Value:
@@ -59,12 +59,14 @@ def updated(
     extractor: Extractor,
     estimate: Estimate,
     frames: Frames,
+    audible: Value,
     weights: Value,
     start: Value,
     stop: Value,
 ) -> Estimate:
     """`estimate` after the solves that fall due from `start` to `stop`, which are values of `frames_used`.
 
+    `audible` is 0 for those of `frames` that are muted, and else 1.
     `weights` `[batch, n]` are for the last frames before `stop`. Before `start`, they change what has been
     added. If no solve is due, nothing is added.
     """
@@ -81,7 +83,7 @@ def updated(
         return op.Add(op.MatMul(spliced, lda), bias)
 
     # Normalised features choose the Gaussians, but the raw ones are what the i-vector describes.
-    posteriors = _posteriors(op, extractor.mixture, projected(extractor.cmvn.at(op, frames, times)))
+    posteriors = _posteriors(op, extractor.mixture, projected(extractor.cmvn.at(op, frames, times, audible)))
     points = projected(frames.at(op, times))
 
     first_stop = op.Max(_next_solve(op, start), op.Sub(stop, PERIOD * (_SOLVES - 1)))

@@ -85,20 +85,21 @@ def current_ivector(
     ready = op.Where(op.Squeeze(state.final, axes=[0]), frames.stop, op.Sub(frames.stop, waiting))
     start, stop = (ivector.frames_used(op, count) for count in (op.Sub(known, waiting), ready))
     times = op.Range(op.Sub(start, hindsight.frames), stop, 1)
-    weights = op.Mul(_judged_weights(op, state, times, hindsight), audible(op, frames.at(op, times), front))
+    heard = frames._replace(features=audible(op, frames.features, front))
+    weights = op.Mul(_judged_weights(op, state, times, hindsight, waiting), heard.at(op, times))
     weights = op.Where(op.Less(times, 0), 0.0, weights)
     counted = state.read("counted", DType.FLOAT, ["batch", hindsight.frames])
     state.write(counted, op.Where(op.Greater(stop, start), between(op, weights, -hindsight.frames, _END), counted))
     changes = op.Sub(weights, fitted(op, counted, size_of(op, weights)))
-    new = ivector.updated(op, extractor, old, frames, changes, start, stop)
+    new = ivector.updated(op, extractor, old, frames, heard.features, changes, start, stop)
     for read, value in zip(old, new, strict=True):
         state.write(read, value)
     return new.ivector
 
 
-def _judged_weights(op: ModelBuilder, state: State, times: Value, hindsight: Hindsight) -> Value:
+def _judged_weights(op: ModelBuilder, state: State, times: Value, hindsight: Hindsight, waiting: int) -> Value:
     """The weights that a decoder has put into the state. Later frames are taken to be like the last that it judged."""
-    rows = hindsight.frames // hindsight.subsampling + ivector.PERIOD
+    rows = (hindsight.frames + ivector.PERIOD + waiting) // hindsight.subsampling + 2
     speech, judged = state.read(SPEECH, DType.FLOAT, ["batch", rows], 1), state.read(JUDGED, DType.INT64, [1])
     for value in (speech, judged):
         state.write(value, value)
