@@ -33,7 +33,8 @@ def test_each_option_gives_kaldis_features_whatever_else_is_in_the_batch(case, e
 @pytest.mark.parametrize(("kind", "options"), [("fbank", FbankOptions), ("mfcc", MfccOptions)])
 def test_the_references_cover_every_option(kind, options):
     cases = " ".join(case for case in references.KALDI if case.startswith(kind))
-    assert [f.name for f in dataclasses.fields(options) if f"--{f.name.replace('_', '-')}=" not in cases] == []
+    # Kaldi's dither is random, and has tests of its own.
+    assert [f.name for f in dataclasses.fields(options) if f"--{f.name.replace('_', '-')}=" not in cases] == ["dither"]
 
 
 @pytest.mark.parametrize("size", references.SHORT)

@@ -33,11 +33,20 @@ def test_scores_are_kaldis_in_a_padded_batch(variant, converted, expected):
         np.testing.assert_allclose(scores[:rows], expected[f"{variant} {key} scores"], atol=2e-3, strict=True)
 
 
+def test_the_items_of_a_padded_batch_differ_by_the_networks_rounding_alone(converted):
+    sounds, alone = [SOUNDS["long"], SOUNDS["short"][:0], SOUNDS["short"]], session(converted("plain"))
+    batch, lengths = padded(sounds)
+    scores, rows = run(converted("plain", lengths=True), {"waveform": batch, "lengths": lengths})
+    assert rows[1] == 0
+    for item in (0, 2):
+        np.testing.assert_allclose(scores[item, : rows[item]], alone({"waveform": sounds[item][None]})[0][0], atol=1e-5)
+
+
 def test_speaker_vectors_in_a_padded_batch_are_those_alone():
-    batch, lengths = padded(list(SOUNDS.values()))
+    batch, lengths = padded([*SOUNDS.values(), SOUNDS["tiny"][:0]])
     vectors = run(kaldi.convert(CASES / "speaker", lengths=True), {"waveform": batch, "lengths": lengths})[0]
     alone = session(kaldi.convert(CASES / "speaker"))
-    for sound, got in zip(SOUNDS.values(), vectors, strict=True):
+    for sound, got in zip(SOUNDS.values(), vectors[:-1], strict=True):
         np.testing.assert_allclose(got, alone({"waveform": sound[None]})[0][0], atol=2e-3)
 
 

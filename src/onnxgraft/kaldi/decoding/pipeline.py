@@ -54,7 +54,8 @@ class Pipeline:
     def _tell_of_silence(self) -> None:
         """Only a streaming model with an i-vector extractor of its own listens."""
         state = self._scorer.state
-        if (weights := state.get(state_input(SPEECH))) is not None:
-            is_silent = self._decoder.silence(weights.shape[1])
-            state[state_input(SPEECH)] = np.where(is_silent, _WEIGHT_OF_SILENCE, 1).astype(np.float32)[None]
-            state[state_input(JUDGED)] = np.array([self._decoder.frames], np.int64)
+        speech, judged = state_input(SPEECH), state_input(JUDGED)
+        if speech in state and judged in state:
+            is_silent = self._decoder.silence(state[speech].shape[1])
+            state[speech] = np.where(is_silent, _WEIGHT_OF_SILENCE, 1).astype(np.float32)[None]
+            state[judged] = np.array([self._decoder.frames], np.int64)

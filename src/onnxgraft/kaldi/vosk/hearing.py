@@ -38,16 +38,14 @@ class Hearing:
         if not self.extractor:
             return Sequences(features), None
         op.scope = "ivector"
-        return Sequences(features), live.current_ivector(
-            op, state, self.extractor, frames, fresh.start, self.front, hindsight
-        )
+        ivector = live.current_ivector(op, state, self.extractor, frames, fresh.start, self.front, hindsight)
+        return Sequences(features), ivector
 
     def whole(self, op: ModelBuilder, sound: Sequences) -> tuple[Sequences, Value | None]:
         op.scope = "features"
         raw = map_frames(op, sound, self.front, functools.partial(frame_features, options=self.front))
-        frames = Frames.whole(
-            op, (normalized(op, raw, norm_vars=False) if self.front.subtract_mean else raw).filled(op)
-        )
+        centred = normalized(op, raw, norm_vars=False) if self.front.subtract_mean else raw
+        frames = Frames.whole(op, centred.filled(op))
         features = self.cmvn.at(op, frames, op.Range(0, frames.stop, 1)) if self.cmvn else frames.features
         if not self.extractor:
             return raw.holding(features), None

@@ -39,8 +39,8 @@ def without_pauses(op: ModelBuilder, features: Sequences, sound: Sequences, fron
     is_pause = _near(op, op.And(op.Not(_near(op, is_loud)), inside))
     kept = op.Cast(op.And(op.Not(is_pause), op.Greater(powers, _MUTED_POWER)), to=DType.INT64)
     lengths = op.ReduceSum(kept, axes=[1])
-    # Of equals, the earlier comes first.
-    order = op.node("TopK", kept, vector(op, size_of(op, kept)), outputs=2).outputs[1]
+    ranks = op.Sub(op.Mul(kept, size_of(op, kept)), times)
+    order = op.node("TopK", ranks, vector(op, size_of(op, kept)), outputs=2).outputs[1]
     closed = Sequences(features.data, op.Where(op.Equal(lengths, 0), features.counts(op), lengths))
     return closed.holding(closed.picked(op, between(op, order, 0, op.ReduceMax(closed.counts(op), keepdims=0))))
 
