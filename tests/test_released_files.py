@@ -5,7 +5,10 @@ import onnx
 import pytest
 
 import onnxgraft
+from onnxgraft.kaldi import Recognizer
 from tests.audio.signals import voice
+from tests.kaldi.decoding import graphs
+from tests.kaldi.vosk import folders
 from tests.support.oracle import CASES, assert_equivalent, assert_same, operators, run
 
 FOLDER = CASES / "released"
@@ -24,6 +27,13 @@ def test_a_front_end_says_its_rate_and_its_shortest_sound():
 def test_a_converted_network_gives_kaldis_scores(name):
     [scores] = onnxgraft.run(FOLDER / name, np.load(KALDI / "feats.npy")).values()
     assert_same(scores[0], np.load(KALDI / "expected.npy"))
+
+
+def test_a_streaming_folder_that_hears_no_decoder_gives_words():
+    graph, mdl = graphs.CASES / "whole", folders.CASES / "speech/am/final.mdl"
+    recognizer = Recognizer(FOLDER / "vosk_streaming.onnx", graph=graph, transitions=mdl)
+    [utterance] = recognizer.accept(folders.SOUNDS["short"]) + recognizer.finish()
+    assert utterance.text == "do"
 
 
 def test_a_compressed_model_expands():
