@@ -19,7 +19,8 @@ from typing import BinaryIO
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.io.atomic import TEMPORARY_SUFFIX, replacing, staging
+from onnxgraft.io.atomic import replacing, staging
+from onnxgraft.io.neighbours import TEMPORARY_SUFFIX
 from onnxgraft.kaldi.decoding.fst import INPUT, Graph, Words
 from onnxgraft.kaldi.decoding.joining import Part
 from onnxgraft.kaldi.decoding.rows import Rows, bounds_of
