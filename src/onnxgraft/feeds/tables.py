@@ -20,6 +20,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.feeds.sound import UNKNOWN_SIZE
 from onnxgraft.io.kaldi import Reader, quoted
 from onnxgraft.io.signatures import HEAD_BYTES, SOUND, describe_lookalike
+from onnxgraft.io.temporary import keeping
 from onnxgraft.ir import Array
 
 _SPECIFIER = re.compile(r"((?:[a-z]+,)*(?:ark|scp)(?:,[a-z]+)*):(.*)", re.DOTALL)
@@ -105,7 +106,9 @@ def _opened(place: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
 def _output_of(command: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
     if not allow_pipes or "\0" in command:
         raise GraftError("this is a command; if you trust it, run with --allow-pipes")
-    with tempfile.TemporaryFile() as file:
+    with keeping("the command's output"):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    with file:
         if status := subprocess.call(command, shell=True, stdin=subprocess.DEVNULL, stdout=file):
             raise GraftError(f"the command failed with status {status}")
         file.seek(0)
