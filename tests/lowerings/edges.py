@@ -1,9 +1,12 @@
 """Feeds at the edges of what an operator takes."""
 
+import contextlib
+
 import numpy as np
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from tests.support.oracle import assert_same, feed_for, session
-from tests.support.private_operators import GIVEN
+from tests.support.private_operators import GIVEN, batch_for
 
 TINY, LARGE, HUGE, NOT_FINITE = (0, 1e-30), (1e15, -1e15), (3e38, -3e38), (np.inf, -np.inf, np.nan)
 # Where the runtime's own answer is an accident of its kernel.
@@ -44,10 +47,17 @@ def _with_extremes(feed, operator):
 def assert_agrees_at_the_edges(result, model, feed, operator):
     """On the feed, and on each of the edges that the original takes."""
     original, lowered = session(model), session(result)
-    assert_same(lowered(feed), original(feed))
-    for edge in (*(() if GIVEN.keys() & feed.keys() else _at_small_sizes(model)), *_with_extremes(feed, operator)):
-        try:
-            expected = original(edge)
-        except Exception:
-            continue
-        assert_same(lowered(edge), expected)
+    is_given = bool(GIVEN.keys() & feed.keys())
+    for valid in (feed, *(batch_for(model, size) for size in (1, 3) if is_given)):
+        assert_same(lowered(valid), original(valid))
+    for edges in (() if is_given else list(_at_small_sizes(model)), list(_with_extremes(feed, operator))):
+        taken = list(_taken(original, edges))
+        assert taken or not edges, "the original takes none of these edges"
+        for edge, expected in taken:
+            assert_same(lowered(edge), expected)
+
+
+def _taken(original, edges):
+    for edge in edges:
+        with contextlib.suppress(Fail, InvalidArgument, RuntimeException):
+            yield edge, original(edge)

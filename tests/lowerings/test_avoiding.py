@@ -69,6 +69,12 @@ STANDARD = [
     *((11, f"(int64 a, int64 b) => (int64 y) {{ y = Range(a, b, {step}) }}") for step in (2, -3)),
     (13, "(float[N] x) => (float y) { n = Size(x)  f = Cast<to=1>(n)  y = Range(f, -100.0, -0.1) }"),
     (13, "(float[4,N] x, float[2,N] u) => (float y) { i = Reshape([1,2], [2,1])  y = ScatterND(x, i, u) }"),
+    (13, "(float[N,4] x, float[2] u) => (float y) { i = Reshape([0,1,0,2], [2,2])  y = ScatterND(x, i, u) }"),
+    (
+        13,
+        """(float[40,N] x, float[20,N] u) => (float y) {
+            r = Range(39, 0, -2)  i = Unsqueeze(r, [1])  y = ScatterND(x, i, u) }""",
+    ),
     (13, "(float[T,N] x, float[1,N] u) => (float y) { i = Reshape([0], [1,1])  y = ScatterND(x, i, u) }"),
     *(
         (13, f"(float[T,2,N] x, float[{u},N] u) => (float y) {{ i = Reshape({i})  y = ScatterND(x, i, u) }}")
@@ -89,6 +95,9 @@ STANDARD = [
         for x, y, node in (
             ("uint8[N,8]", "int32", "MatMulInteger(x, bytes8_4, z, bytes4)"),
             ("uint8[N,600]", "int32", "MatMulInteger(x, codes600_2)"),
+            ("uint8[N,1200]", "int32", "MatMulInteger(x, bytes1200_2)"),
+            ("uint8[N,99,3]", "int32", "ConvInteger(x, bytes2_99_3, z, z)"),
+            ("uint8[8]", "uint8", "QLinearMatMul(x, [0.11], bytes1, bytes8, [0.1], bytes1, [7.0], bytes1)"),
             ("uint8[N,2,3,3]", "int32", "ConvInteger<pads=[1,1,1,1]>(x, bytes4_2_3_3, z, z)"),
             ("uint8[N,8]", "uint8", "QLinearMatMul(x, 0.11, z, bytes8_4, p[4], bytes4, 0.7, z)"),
         )
@@ -204,13 +213,40 @@ def test_a_range_needs_no_cumulative_sum_either():
         ("(float[4] x, int64[1,1] i) => (float y) { y = ScatterND(x, i, w[1]) }", "its indices are not constant"),
         ("(float[4] x) => (float y) { i = Reshape([1,-3], [2,1])  y = ScatterND(x, i, w[2]) }", "one place twice"),
         ("(float[4] x, int64 axis) => (float y) { y = CumSum(x, axis) }", "its axis is not constant"),
-        ("(uint8[1,99,3] x) => (int32 y) { y = ConvInteger(x, bytes2_99_3) }", "would round its sums"),
+        ("(uint8[1,299,3] x) => (int32 y) { y = ConvInteger(x, bytes2_299_3) }", "would round its sums"),
     ],
 )
 def test_a_form_that_is_not_covered_is_refused(text, reason):
     model = with_codes(text, 17)
     with pytest.raises(GraftError, match=reason):
         optimize(model, avoid=operators(model)[-1:])
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_long_sum_of_codes_is_exact(is_constant):
+    inputs = "uint8[1,8192] x" + ("" if is_constant else ", uint8[8192,1] k")
+    nodes = "z = Cast<to=2>(128)  s = MatMulInteger(x, k, , z)  y = Cast<to=1>(s)"
+    model, feed = build(f"({inputs}) => (float y) {{ {nodes} }}", 18), {"x": np.full((1, 8192), 255, "u1")}
+    weights = np.repeat(np.uint8([252, 253, 3]), [1, 4095, 4096])[:, None]
+    if is_constant:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "k"))
+    else:
+        feed["k"] = weights
+    assert run(optimize(model, avoid=["MatMulInteger"]), feed)[0] == -255
+
+
+def test_long_sums_stay_in_floats_where_the_weights_allow():
+    model = with_codes("(uint8[N,2000] x) => (int32 y) { y = MatMulInteger(x, codes2000_2) }", 18)
+    casts = [node for node in optimize(model, avoid=["MatMulInteger"]).graph.node if node.input == ["x"]]
+    assert [node.attribute[0].i for node in casts] == [onnx.TensorProto.FLOAT]
+
+
+def test_a_few_updates_of_a_large_tensor_stay_small():
+    nodes = "i = Reshape([0,1,5,5,0,0,0,0], [2,4])  y = ScatterND(x, i, u)"
+    model = build(f"(float[1,3,512,512] x, float[2] u) => (float y) {{ {nodes} }}", 18)
+    result = optimize(model, avoid=["ScatterND"])
+    assert result.ByteSize() < 2000
+    assert_equivalent(result, model, sizes=(1,))
 
 
 def test_what_quantize_writes_stays_small():

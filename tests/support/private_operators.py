@@ -10,14 +10,14 @@ from tests.support.rule_cases import build
 
 X, IDS = "float[N,3,8] x", "int32[N,3] ids"
 PAST = "float[N,1,2,16] k, float[N,1,2,16] v, int32[N] last"
-# Inputs for which noise would not do, in a batch of two.
+# Inputs for which noise would not do, by the size of the batch.
 GIVEN = {
-    "ids": [[1, 1, 0], [1, 0, 0]],
-    "last": [2, 1],
-    "ends": [3, 1],
-    "starts": [3, 2, 1, 0],
-    "offsets": [3, 2, 0, 3, 6, 0, 3, 6],
-    "dummy": [[0], [1]],
+    "ids": lambda n: [[1, 1, 0], [1, 0, 0], [1, 1, 1]][:n],
+    "last": lambda n: [2, 1, 2][:n],
+    "ends": lambda n: [3, 1, 2][:n],
+    "starts": lambda n: [3, 2, 3][:n] + [1, 0, 2][:n],
+    "offsets": lambda n: [3, 2, 1][:n] + [0, 3, 6, 9][: n + 1] * 2,
+    "dummy": lambda n: [[0], [1], [1]][:n],
 }
 BLOCKS = "bytes32_2_8, p[64]"
 # Besides the literals of the rules' cases, `bytes2_3` is a uint8 constant of that shape, and `codes2_3` an int8
@@ -97,4 +97,9 @@ def private_model(text, opset=21):
 
     model = with_codes(re.sub(r"= (\w+)(?=[<(])", with_domain, text), opset)
     model.opset_import.add(domain="com.microsoft", version=1)
-    return model, {name: np.int32(GIVEN[name]) if name in GIVEN else x for name, x in feed_for(model, 2).items()}
+    return model, batch_for(model, 2)
+
+
+def batch_for(model, size):
+    """A feed of one to three items."""
+    return {name: np.int32(GIVEN[name](size)) if name in GIVEN else x for name, x in feed_for(model, size).items()}

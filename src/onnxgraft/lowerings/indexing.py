@@ -107,8 +107,10 @@ def scatter_nd(op: RuleBuilder, node: Node) -> Value:
     if reduction != "none":
         require(reduction in _REDUCTIONS, f"we do not support its reduction {reduction!r}")
         new = op.node(_REDUCTIONS[reduction], op.Gather(old, rows), new).output
-    if not isinstance(count, int) or (np.diff(rows) == 1).all():
+    if np.count_nonzero(np.diff(rows) != 1) < _MOST_RUNS:
         return in_shape(op, _spliced(op, old, new, rows), data.dims)
+    if not isinstance(count, int):
+        raise Unknown("it writes to many places of an open axis")
     sources = np.arange(count)
     sources[rows] = count + np.arange(len(rows))
     return in_shape(op, op.Gather(op.Concat(old, new, axis=0), sources), data.dims)
@@ -131,8 +133,6 @@ def _spliced(op: RuleBuilder, old: Value, new: Value, rows: Array) -> Value:
     """Each run of rows, between what is kept of the old ones."""
     breaks = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
     runs = sorted((int(rows[start]), start, end) for start, end in itertools.pairwise(breaks))
-    if len(runs) > _MOST_RUNS:
-        raise Unknown("it writes to many places of an open axis")
     parts, reached = [], 0
     for row, start, end in runs:
         parts += [cut(op, old, 0, reached, row), cut(op, new, 0, start, end)]

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from onnxgraft.ir import Dim, DType, Node, Value
+import numpy as np
+
+from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.lowerings.lowering import in_shape, lowering, require
 from onnxgraft.rewrite import RuleBuilder
 
-# So many products of two codes add up in float32 without rounding.
-_EXACT_TERMS = 2**24 // 255**2
+# Up to here, float32 holds every integer.
+_EXACT_SUM = 2**24
+_LARGEST_STEP = 255
 
 
 def _along(op: RuleBuilder, vector: Value, later_axes: int) -> Value:
@@ -22,41 +25,51 @@ def _steps(op: RuleBuilder, codes: Value, zero: Value | None, later_axes: int, d
     return op.Sub(wide, op.Cast(_along(op, zero, later_axes), to=int(dtype))) if zero else wide
 
 
+def _floats_add_exactly(weights: Value, zero: Value | None, summed: tuple[int, ...], later_axes: int) -> bool:
+    """Whatever the other codes are, and in whichever order the products along the `summed` axes are added."""
+    if dims.high(dims.product(weights.dims[axis] for axis in summed)) * _LARGEST_STEP**2 <= _EXACT_SUM:
+        return True
+    if not weights.const or (zero and not zero.const):
+        return False
+    steps = weights.numpy().astype(np.int16)
+    if zero:
+        steps -= zero.numpy().reshape(zero.numpy().shape + (1,) * later_axes)
+    largest = max(np.maximum(side, 0).sum(summed, np.int64).max(initial=0) for side in (steps, -steps))
+    return int(largest) * _LARGEST_STEP <= _EXACT_SUM
+
+
 def product_of_codes(
-    op: RuleBuilder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None, dtype: DType = DType.FLOAT
+    op: RuleBuilder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None, to: DType = DType.FLOAT
 ) -> Value:
-    return op.MatMul(_steps(op, a, a_zero, 1, dtype), _steps(op, b, b_zero, 0, dtype))
+    """The sums are exact before they are cast. Floats are much faster, where they will do."""
+    dtype = DType.FLOAT if _floats_add_exactly(b, b_zero, (-min(b.rank, 2),), 0) else DType.INT32
+    sums = op.MatMul(_steps(op, a, a_zero, 1, dtype), _steps(op, b, b_zero, 0, dtype))
+    return sums if dtype == to else op.Cast(sums, to=int(to))
 
 
 def _convolved(op: RuleBuilder, node: Node, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None) -> Value:
     return op.Conv(_steps(op, x, x_zero, 0), _steps(op, w, w_zero, w.rank - 1), **node.attributes)
 
 
-def _may_add_in_floats(node: Node, terms: Dim) -> bool:
-    """Where the sums are exact, or are rounded to floats anyway."""
-    readers = node.output.readers
-    is_rounded = not node.output.is_output and all(r.op == "Cast" and r["to"] == DType.FLOAT for r in readers)
-    return is_rounded or dims.high(terms) <= _EXACT_TERMS
-
-
 @lowering("MatMulInteger")
 def matmul_integer(op: RuleBuilder, node: Node) -> Value:
     a, b = node.inputs[:2]
-    dtype = DType.FLOAT if _may_add_in_floats(node, b.dims[-min(b.rank, 2)]) else DType.INT32
-    return op.Cast(product_of_codes(op, a, b, node.input(2), node.input(3), dtype), to=int(DType.INT32))
+    return product_of_codes(op, a, b, node.input(2), node.input(3), DType.INT32)
 
 
 @lowering("ConvInteger")
 def conv_integer(op: RuleBuilder, node: Node) -> Value:
     x, w = node.inputs[:2]
-    require(_may_add_in_floats(node, dims.product(w.dims[1:])), "a Conv of floats would round its sums")
+    is_exact = _floats_add_exactly(w, node.input(3), tuple(range(1, w.rank)), w.rank - 1)
+    require(is_exact, "a Conv of floats would round its sums")
     return op.Cast(_convolved(op, node, x, w, node.input(2), node.input(3)), to=int(DType.INT32))
 
 
 def _requantized(op: RuleBuilder, sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero: Value) -> Value:
     a_scale, b_scale, scale = (op.Cast(value, to=int(DType.FLOAT)) for value in (a_scale, b_scale, scale))
     require(zero.dims in ((), (1,)), "its result has several zero points")
-    steps = op.Mul(sums, op.Div(op.Mul(a_scale, b_scale), scale))
+    factor = op.Div(op.Mul(a_scale, b_scale), scale)
+    steps = op.Mul(sums, in_shape(op, factor, ()) if factor.dims == (1,) else factor)
     return op.QuantizeLinear(steps, op.constant(1, DType.FLOAT), in_shape(op, zero, ()))
 
 
