@@ -86,10 +86,15 @@ def test_what_really_ran_is_counted(nodes, count):
     assert profile(model, feed=feed, threads=1).multiply_adds == count
 
 
-def test_the_profiler_holds_no_more_events_for_more_feeds(monkeypatch):
-    held, end = [], Session.end_profile
-    monkeypatch.setattr(Session, "end_profile", lambda session: held.append(end(session)) or held[-1])
-    model = build("(float[2] x) => (float y) { y = Sin(x) }", 18)
-    profile(model, feed=[{"x": np.ones(2, "f")}] * 20, threads=1)
-    runs = [sum(event["name"] == "model_run" for event in events) for events in held]
-    assert (max(runs) <= 31, sum(runs)) == (True, 20 * 4)
+def test_many_feeds_are_all_timed_and_evenly_profiled_in_one_session(monkeypatch):
+    sizes, run = {}, Session.run_interruptibly
+
+    def noting(session, inputs):
+        sizes.setdefault(session, []).append(len(inputs["x"]))
+        return run(session, inputs)
+
+    monkeypatch.setattr(Session, "run_interruptibly", noting)
+    model = build("(float[N] x) => (float y) { y = Sin(x) }", 18)
+    profile(model, feed=[{"x": np.ones(size, "f")} for size in range(1, 25)], threads=1)
+    timed, profiled = sizes.values()
+    assert (set(timed), set(profiled), len(profiled)) == (set(range(1, 25)), set(range(2, 25, 3)), 8 * 4)

@@ -24,6 +24,7 @@ from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import Session
 
 _LEAST_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 0.5, 3, 30
+_MOST_PROFILED_FEEDS = 8
 # The runtime names a fused node after one of its parts or their results. These marks let us tell which.
 _MARK = re.compile(r"@(\d+)@")
 _BETWEEN_LAYERS = "(other nodes)"
@@ -83,7 +84,7 @@ def profiled(
     latency = statistics.fmean(_latency(plain, item.inputs()) for item in feeds)
     del plain
     marked = _marked(model)
-    times = _kernel_times(lambda: load(marked, optimized=True, profile=True), feeds, latency)
+    times = _kernel_times(load(marked, optimized=True, profile=True), feeds, latency)
     sized = typed(model, inputs := feeds[0].inputs())
     # Without optimisations, the runtime runs the model's own nodes.
     ran = None if is_predictable(sized.graph) else _executions(load(marked, profile=True), inputs, sized)
@@ -114,17 +115,17 @@ def _marked(model: Model) -> Model:
     return copy
 
 
-def _kernel_times(load: Callable[[], Session], feeds: list[Feed], latency: float) -> dict[_Kernel, float]:
-    """The profiler holds all its events in memory and cannot be restarted, so each session takes only some feeds."""
-    rounds = max(int(min(_LEAST_SECONDS / latency, _MOST_ROUNDS) / len(feeds)), _LEAST_ROUNDS)
-    step = (1 + _MOST_ROUNDS) // (1 + rounds)
+def _kernel_times(session: Session, feeds: list[Feed], latency: float) -> dict[_Kernel, float]:
+    """The profiler holds all its events in memory, so it gets only some feeds, evenly spaced."""
+    count = min(len(feeds), _MOST_PROFILED_FEEDS)
+    sample = [feeds[(2 * index + 1) * len(feeds) // (2 * count)] for index in range(count)]
+    rounds = max(int(min(_LEAST_SECONDS / latency, _MOST_ROUNDS) / count), _LEAST_ROUNDS)
+    runs = _profiled_runs(session, sample, 1 + rounds)
     times: dict[_Kernel, float] = defaultdict(float)
-    for first in range(0, len(feeds), step):
-        runs = _profiled_runs(load(), feeds[first : first + step], 1 + rounds)
-        for start in range(0, len(runs), 1 + rounds):
-            warm = runs[start + 1 : start + 1 + rounds]
-            for kernel in dict.fromkeys(itertools.chain(*warm)):
-                times[kernel] += statistics.median(run[kernel] for run in warm) / 1e6 / len(feeds)
+    for start in range(0, len(runs), 1 + rounds):
+        warm = runs[start + 1 : start + 1 + rounds]
+        for kernel in dict.fromkeys(itertools.chain(*warm)):
+            times[kernel] += statistics.median(run[kernel] for run in warm) / 1e6 / count
     return times
 
 
