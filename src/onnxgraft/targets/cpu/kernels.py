@@ -5,13 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from onnx import FunctionProto
 
 from onnxgraft.ir import DType, Node, Shape, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.ir.signature import Signature, find_signature
-from onnxgraft.ops.builder import Builder
 from onnxgraft.ops.layout import is_nonempty
 
 RUNTIME = "ONNX Runtime 1.32"
@@ -135,19 +133,6 @@ def hides_end_of_reversal(value: Value) -> bool:
         return False
     steps = (node.input("steps") for node in value.readers if node.op == "Slice" and node.input("ends") is value)
     return any(step and (step.const is None or (step.numpy() < 0).any()) for step in steps)
-
-
-def mask_as_the_runtime_does(op: Builder) -> None:
-    """For the definition of Attention, which adds minus infinity to a masked score. The runtime adds the lowest number.
-
-    That shows where the only score that is not masked is itself minus infinity: the definition would give NaN.
-    """
-    for scores in [node.inputs[0] for node in op.graph.nodes if node.op == "Softmax"]:
-        while scores.op in ("Cast", "Identity"):
-            scores = scores.operands[0]  # noqa: PLW2901
-        if scores.op == "Add" and scores.dtype in FUSED_TYPES:
-            product, mask = scores.operands
-            scores.node.inputs = product, op.Max(mask, np.finfo(scores.dtype.numpy).min)
 
 
 def splits_as_specified(split_to_sequence: Node) -> bool:
