@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxgraft
 from onnxgraft.cli import console, names
 from tests.io.samples import save_external, weighted
 from tests.support.oracle import parse
@@ -40,7 +41,7 @@ def test_a_lossy_job_spares_its_original(cli, tmp_path, command, source, output)
     Path("here").symlink_to(".")
     before = {file: file.read_bytes() for file in tmp_path.glob("m.*")}
     done = cli(command, source, "-o", output)
-    assert (done.status, "would overwrite the input" in done.err) == (1, True)
+    assert (done.status, "would overwrite" in done.err) == (1, True)
     assert {file: file.read_bytes() for file in tmp_path.glob("m.*")} == before
 
 
@@ -51,10 +52,28 @@ def test_a_budget_is_a_share(cli, command, given, cause):
     assert (done.status, cause in done.err) == (2, True)
 
 
-@pytest.mark.parametrize("flag", ["--atol", "--rtol"])
-def test_a_tolerance_is_a_number(cli, flag):
-    done = cli("compare", "a.onnx", "b.onnx", flag, "nan")
-    assert (done.status, "any difference" in done.err) == (2, True)
+@pytest.mark.parametrize(("name", "number"), [("atol", "nan"), ("rtol", "inf")])
+def test_a_tolerance_is_a_number(cli, name, number):
+    onnx.save(model := weighted(), "m.onnx")
+    for command in (("compare", "m.onnx", "m.onnx"), ("optimize", "m.onnx", "o.onnx")):
+        done = cli(*command, f"--{name}", number)
+        assert (done.status, "any difference" in done.err) == (1, True)
+    for job, models in ((onnxgraft.compare, [model, model]), (onnxgraft.optimize, [model])):
+        with pytest.raises(onnxgraft.GraftError, match="any difference"):
+            job(*models, **{name: float(number)})
+
+
+def test_a_mask_too_low_for_float16_is_told_the_way_out(cli):
+    onnx.save(parse("(float16[2] mask) => (float16[2] y) { y = Softmax(mask) }"), "m.onnx")
+    np.savez("low.npz", mask=np.float32([0, -1e9]))
+    np.savez("inf.npz", mask=np.float32([0, -np.inf]))
+    assert "write -inf there, or make it in float16" in cli("compare", "m.onnx", "m.onnx", "--feed", "low.npz").err
+    assert cli("compare", "m.onnx", "m.onnx", "--feed", "inf.npz").status == 0
+
+
+def test_an_output_that_holds_weights_is_refused_before_any_input_is_read(cli):
+    save_external(weighted(), Path("v1.onnx"), "v1.bin")
+    assert "the weights of" in cli("optimize", "missing.onnx", "-o", "v1.bin").err
 
 
 def test_a_path_through_a_missing_folder_does_not_lead_to_the_original(cli):
@@ -152,12 +171,31 @@ def test_the_check_of_adapt_lets_no_integer_be_rounded(cli, name, dtype, fits, l
     assert cli(*command, "fits.npz").status == 0
 
 
-def test_adapt_warns_of_rows_that_a_type_cannot_reach(cli):
-    model = parse("(int64[2] ids) => (float[2] y) { y = Gather(table, ids) }")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(256, dtype="f"), "table"))
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Gather(table, ids)",
+        "s = Constant<value_float=2.0>()  d = DequantizeLinear(table, s)  g = Gather(d, ids)  y = Cast<to=3>(g)",
+        "t = Transpose(table)  y = Gather<axis=-1>(t, ids)",
+    ],
+)
+def test_adapt_tells_of_rows_that_a_type_cannot_reach(cli, nodes):
+    model = parse(f"(int64[2] ids) => (int8[2,2] y) {{ {nodes} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(512).astype("i1").reshape(256, 2), "table"))
     onnx.save(model, "m.onnx")
-    said = [cli("adapt", "m.onnx", "-o", "o.onnx", "--type", f"ids={dtype}").err for dtype in ("int8", "uint8")]
-    assert said == ["warning: 'ids' chooses among 256 rows, but int8 ends at 127\n", ""]
+    np.savez("fits.npz", ids=[0, 127])
+    command = "adapt", "m.onnx", "-o", "o.onnx", "--type"
+    message = "'ids' chooses among 256 rows, but int8 ends at 127"
+    checked = cli(*command, "ids=int8", "--check")
+    assert (checked.status, message in checked.err, Path("o.onnx").exists()) == (1, True, False)
+    for more in ((), ("--check", "--feed", "fits.npz")):
+        assert cli(*command, "ids=int8", *more).err == f"warning: {message}\n"
+    assert cli(*command, "ids=uint8", "--check").err == ""
+
+
+def test_an_input_that_is_itself_the_table_may_be_narrow(cli):
+    onnx.save(parse("(int64[300] ids) => (int64 y) { i = Constant<value_int=1>()  y = Gather(ids, i) }"), "m.onnx")
+    assert cli("adapt", "m.onnx", "-o", "o.onnx", "--type", "ids=int8").err == ""
 
 
 # Signals the process twice, at the moment when the runtime's copy of the model is whole.

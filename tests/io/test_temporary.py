@@ -11,7 +11,7 @@ import onnxgraft
 from onnxgraft import GraftError, Tensor
 from onnxgraft.feeds.shelf import Shelf
 from onnxgraft.io.atomic import replacing
-from onnxgraft.io.storage import Spill
+from onnxgraft.io.storage import Spill, WeightFile
 from onnxgraft.runtime.session import Session
 from tests.io.samples import scale_of, weighted
 from tests.io.test_saving import at_each_step, both_layouts, shifted, write
@@ -48,6 +48,15 @@ def test_a_full_folder_is_named(folder, what, room, work):
     with pytest.raises(GraftError, match=f"cannot keep {what} in .*; set TMPDIR") as refusal, files_up_to(room):
         work()
     assert str(folder) in str(refusal.value)
+
+
+def test_without_room_for_the_weights_of_a_loaded_model_their_file_stays(folder):
+    (folder / "link.onnx").hardlink_to(path := write(1, folder / "m.onnx", False))
+    loaded = onnxgraft.load(path)
+    (new := folder / "new").touch()
+    with pytest.raises(GraftError, match=r"cannot keep the old weights in .*; set TMPDIR"), files_up_to(100):
+        WeightFile.replace(new, path)
+    assert (scale_of(path), loaded.to_proto()) == (1, weighted(1))
 
 
 def test_a_loaded_session_keeps_no_copy(folder):

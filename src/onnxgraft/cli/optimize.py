@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from onnxgraft.cli import console, options, summary
+from onnxgraft.jobs.tolerances import require_tolerances
 from onnxgraft.model import load
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.passes.selection import CORE_WORK
@@ -73,6 +74,7 @@ def command(
     target = output or out
     if target is None or (output and out):
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
+    require_tolerances(atol, rtol)
     shapes = dict(map(_parse_shape, input_shape or ()))
     source = options.open_model(model, quiet=quiet)
     feeds = options.feeds(feed, output=target)

@@ -1,6 +1,5 @@
 """Options and steps that several commands share."""
 
-import math
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -12,6 +11,7 @@ from onnxgraft.cli import console, names
 from onnxgraft.errors import GraftError
 from onnxgraft.errors import about as about
 from onnxgraft.io.atomic import output_path, require_writable
+from onnxgraft.io.saving import spare_weights
 from onnxgraft.model import Model, load
 
 
@@ -20,6 +20,7 @@ def output_file(name: str) -> Path:
     if name == "-":
         raise GraftError("cannot write this to the standard output; name a file")
     require_writable(path := output_path(name))
+    spare_weights(path, path, {})
     return path
 
 
@@ -41,14 +42,8 @@ def max_error_option(text: str) -> Any:
     return typer.Option(metavar="X", help=text, parser=_share)
 
 
-def _tolerance(number: float | None) -> float | None:
-    if number is not None and not math.isfinite(number):
-        raise typer.BadParameter(f"{number} would let any difference pass; give a number, such as 1e-4")
-    return number
-
-
 def _tolerance_option(text: str) -> Any:
-    return typer.Option(min=0, metavar="X", help=text, callback=_tolerance)
+    return typer.Option(min=0, metavar="X", help=text)
 
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.", show_default=False)]

@@ -125,7 +125,9 @@ class Intake:
         if not np.can_cast(array.dtype, value.dtype.numpy, "same_kind"):
             raise GraftError(f"the input {value.name!r} is {value.dtype}, but the feed has {array.dtype}")
         for number in out_of_range(array, value.dtype)[:1]:
-            raise GraftError(f"the input {value.name!r} is {value.dtype}, which cannot hold the feed's {number}")
+            is_mask = value.dtype.is_float and number < 0
+            hint = f". If that is a mask, write -inf there, or make it in {value.dtype}" if is_mask else ""
+            raise GraftError(f"the input {value.name!r} is {value.dtype}, which cannot hold the feed's {number}{hint}")
         require_fit(array, value)
         if self.takes_waveform and value is self.inputs[0] and value.dtype.is_float:
             require_float_samples(array)

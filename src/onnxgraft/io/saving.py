@@ -96,7 +96,7 @@ class Skeleton:
 
 def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owners: Mapping[Path, Path]) -> list[Path]:
     """Returns the files written. `owners` maps the source models' weights files to those models' paths."""
-    _spare_weights(path, path, owners)
+    spare_weights(path, path, owners)
     if path.suffix.lower() == TEXT_SUFFIX:
         _save_text(build(write_tensor), path)
         return [path]
@@ -109,13 +109,13 @@ def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owner
             return [path]
         skeleton = Skeleton(build, external=True)
     weights = entry_of(Path(f"{path}.data"))
-    _spare_weights(weights, path, owners)
+    spare_weights(weights, path, owners)
     with staging(path) as stage:
         _save_external(skeleton, stage, weights)
     return [path, weights]
 
 
-def _spare_weights(written: Path, output: Path, owners: Mapping[Path, Path]) -> None:
+def spare_weights(written: Path, output: Path, owners: Mapping[Path, Path]) -> None:
     owner = owners.get(entry_of(written))
     if owner in (None, entry_of(output)):
         owner = model_with_weights_in(entry_of(written), other_than=entry_of(output))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 import threading
 import time
@@ -122,16 +121,20 @@ class WeightFile:
     def _keep_readable(cls, path: Path) -> None:
         for live in list(cls._live):
             if live.path == path and not live._kept:
-                with contextlib.suppress(GraftError):
-                    live._kept = OpenFile(live._outlasting())
+                live._kept = live._outlasting()
 
-    def _outlasting(self) -> IO[bytes]:
+    def _outlasting(self) -> OpenFile | None:
+        """None if the file has already changed."""
+        try:
+            file = self.open()
+        except GraftError:
+            return None
         if _CAN_REPLACE_OPEN_FILES and self._status.st_nlink == 1:
-            return self.open()
+            return OpenFile(file)
         # Windows cannot replace an open file, and one with other links could still be written to.
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        with self.open() as file:
-            shutil.copyfileobj(file, copy)
+        with file:
+            copy = Scratch("the old weights")
+            copy.append(iter(lambda: file.read(1 << 20), b""))
         return copy
 
 

@@ -1,15 +1,20 @@
 """`adapt`."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 
 import numpy.typing as npt
 
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.errors.arguments import check_arguments, listed
 from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.ir import DType
 from onnxgraft.jobs.checking_adapted import require_adapted
+from onnxgraft.measuring.values import typed
+from onnxgraft.model import Model
 from onnxgraft.passes.adapting import Changes, adapted
-from onnxgraft.passes.edges import element_type, warn_of_unreachable_rows
+from onnxgraft.passes.edges import element_type, unreachable_rows
+from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.working_copies import AnyModel, as_kind_of, named_copy
 
 
@@ -43,8 +48,19 @@ def adapt(
     changes = Changes(rename or {}, dtypes, values or {}, listed(channels_last), listed(channels_first), dynamic_batch)
     source = named_copy(model)
     result, axes = adapted(source, changes)
+    for message in _unreachable_rows(source, dtypes):
+        if check and feed is None:
+            raise GraftError(f"the check failed: {message}. Take a wider type, or show with --feed that yours fit")
+        warnings.warn(message, GraftWarning, stacklevel=2)
     if check or feed is not None:
         require_adapted(source, result, changes, axes, feed)
-    for name, dtype in dtypes.items():
-        warn_of_unreachable_rows(source.graph, name, dtype)
     return as_kind_of(model, result)
+
+
+def _unreachable_rows(source: Model, dtypes: Mapping[str, DType]) -> list[str]:
+    names = [value.name for value in source.graph.inputs if value.name in dtypes and dtypes[value.name].is_integer]
+    if not names:
+        return []
+    inline_functions(flat := source.copy())
+    graph = typed(flat).graph
+    return [message for name in names if (message := unreachable_rows(graph, name, dtypes[name]))]

@@ -7,6 +7,7 @@ from onnx import ModelProto
 from onnxgraft.errors import GraftError
 from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.feeds.feed import AnyFeed
+from onnxgraft.jobs.tolerances import require_tolerances
 from onnxgraft.measuring.comparison import Comparison, Judge
 from onnxgraft.measuring.measures.measure import AnyMeasure
 from onnxgraft.measuring.reference import Reference, Terms, require_budget
@@ -43,6 +44,7 @@ def compare(
         providers: Its execution providers. By default, the CPU.
     """
     check_arguments(compare, locals() | {"feed": None, "measure": ""})
+    require_tolerances(atol, rtol)
     if max_error is not None:
         require_budget(max_error)
         if (atol, rtol) != (None, None):

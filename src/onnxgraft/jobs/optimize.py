@@ -8,6 +8,7 @@ from onnx import GraphProto
 from onnxgraft.errors.arguments import check_arguments, listed
 from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.jobs.checking_optimized import Terms, require_same
+from onnxgraft.jobs.tolerances import require_tolerances
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.rewrite import Rule
 from onnxgraft.working_copies import AnyGraph, as_kind_of, working_copy
@@ -57,6 +58,7 @@ def optimize(
         rtol: Its relative tolerance.
     """
     check_arguments(optimize, locals() | {"feed": None})
+    require_tolerances(atol, rtol)
     graph_opset, target = (opset, None) if isinstance(model, GraphProto) else (None, opset)
     shapes = {name: [-1 if size is None else size for size in sizes] for name, sizes in (input_shapes or {}).items()}
     choice = tuple(rules), listed(skip), None if only is None else listed(only), listed(enable)

@@ -1,14 +1,14 @@
 """Changing the names, types and layouts of a model's inputs and outputs, and making inputs constants."""
 
-import warnings
+import math
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import numpy.typing as npt
 
-from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
+from onnxgraft.errors import GraftError, did_you_mean
 from onnxgraft.ir import Array, DType, Graph, Node, Tensor, Type, Value
-from onnxgraft.ir.dim import symbol
+from onnxgraft.ir.dim import low, symbol
 from onnxgraft.ir.types import written
 from onnxgraft.ops import traits
 
@@ -70,20 +70,24 @@ def retype(graph: Graph, name: str, dtype: DType) -> DType:
     return own
 
 
-def warn_of_unreachable_rows(graph: Graph, name: str, dtype: DType) -> None:
-    """If an input, such as tokens, chooses among more rows than this type can count."""
+def unreachable_rows(graph: Graph, name: str, dtype: DType) -> str:
+    """Says so if an input, such as tokens, chooses among more rows than this type can count. Needs inferred shapes."""
 
     def passes(node: Node, value: Value) -> bool:
         return node.op == "Cast" or value in traits.operands(node, traits.Trait.MOVED)
 
-    inputs = [value for value in graph.inputs if value.name == name and dtype.is_integer]
+    most = _largest(dtype)
+    inputs = [value for value in graph.inputs if value.name == name and value.dtype and _largest(value.dtype) > most]
     for value in traits.downstream(inputs, passes):
         for node in (node for node in value.readers if node.op == "Gather" and not node.is_opaque):
-            table, most = node.inputs[0].const, np.iinfo(dtype.numpy).max
-            if table and node["axis"] == 0 and table.shape[:1] > (most + 1,):
-                message = f"{name!r} chooses among {table.shape[0]:,} rows, but {dtype} ends at {most:,}"
-                warnings.warn(message, GraftWarning, stacklevel=3)
-                return
+            table, indices = node.inputs
+            if indices is value and table.shape and (rows := low(table.dims[node["axis"]])) > most + 1:
+                return f"{name!r} chooses among {rows:,} rows, but {dtype} ends at {most:,}"
+    return ""
+
+
+def _largest(dtype: DType) -> float:
+    return (1 << dtype.bits - dtype.name.startswith("INT")) - 1 if dtype.is_integer else math.inf
 
 
 def move_channels(graph: Graph, name: str, *, last: bool) -> None:
