@@ -25,6 +25,7 @@ from benchmarks.chart import Point, error_against_speed
 from benchmarks.corpus import models, samples
 
 CONVOLUTIONAL = ("resnet18_bn", "ppocr_rec")
+LANGUAGE_MODELS = ("gpt2_kv_ts", "whisper_dec_dynamo")
 
 
 def session(path):
@@ -65,17 +66,31 @@ class Reader(quantization.CalibrationDataReader):
 TOOLS = {"onnxgraft": ours, "ONNX Runtime": peer}
 
 
-def error_and_speed(original, other, unseen):
-    sums, ratios = 0, []
+def probability_moved(runs):
+    """The mean over all tokens. The logits are the first output."""
+    moved = []
+    for outputs in runs:
+        a, b = (np.exp(logits - logits.max(-1, keepdims=True)) for logits, *_ in outputs)
+        moved.extend(np.abs(a / a.sum(-1, keepdims=True) - b / b.sum(-1, keepdims=True)).sum(-1).ravel() / 2)
+    return np.mean(moved)
+
+
+def relative_l2(runs):
+    """Of the worst output."""
+    pairs = [[(a.astype(float), b.astype(float)) for a, b in zip(*outputs, strict=True)] for outputs in runs]
+    sums = np.array([[[np.sum((a - b) ** 2), np.sum(a**2)] for a, b in run] for run in pairs]).sum(0)
+    return np.sqrt(np.max(sums[:, 0] / sums[:, 1]))
+
+
+def error_and_speed(original, other, unseen, measure):
+    runs, ratios = [], []
     for feed in unseen * (16 // len(unseen)):
         start = time.process_time()
         expected = original.run(None, feed)
         middle = time.process_time()
-        got = other.run(None, feed)
+        runs.append((expected, other.run(None, feed)))
         ratios.append((middle - start) / (time.process_time() - middle))
-        pairs = [(a.astype(float), b.astype(float)) for a, b in zip(expected, got, strict=True)]
-        sums = sums + np.array([[np.sum((a - b) ** 2), np.sum(a**2)] for a, b in pairs])
-    return np.sqrt(np.max(sums[:, 0] / sums[:, 1])), statistics.median(ratios)
+    return measure(runs[: len(unseen)]), statistics.median(ratios)
 
 
 def size(path):
@@ -95,11 +110,11 @@ def main():
         print("| model |", *(f"{tool}: error | size | speed |" for tool in TOOLS))
         for name, source in sources.items():
             given, unseen = samples.given_and_unseen(args.models, clips, name)
-            cells = []
+            cells, measure = [], probability_moved if name in LANGUAGE_MODELS else relative_l2
             for tool, quantize in TOOLS.items():
                 target = paths[tool][name] = Path(folder, f"{tool} {name}.onnx")
                 quantize(source, target, given)
-                error, speed = error_and_speed(session(source), session(target), unseen)
+                error, speed = error_and_speed(session(source), session(target), unseen, measure)
                 points.append(Point(name, tool, error, speed))
                 cells.append(f"{error:.1%} | {size(target) / size(source):.2f} | {speed:.2f} |")
             print(f"| {name} |", *cells, flush=True)
