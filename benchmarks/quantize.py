@@ -39,7 +39,10 @@ def ours(source, target, given):
 
 
 def peer(source, target, given):
-    """As its guide advises: optimised first, then static for convolutional networks and dynamic for others."""
+    """As its guide advises: optimised first, then static for convolutional networks and dynamic for others.
+
+    Like ours, its result is to be right on processors without VNNI, which takes `reduce_range`.
+    """
     logging.disable(logging.WARNING)
     model = onnx.load(source)
     if model.opset_import[0].version < 13:
@@ -48,11 +51,12 @@ def peer(source, target, given):
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath, options.log_severity_level = str(plain), 4
     ort.InferenceSession(model.SerializeToString(), options)
+    common = {"per_channel": True, "reduce_range": True}
     if source.stem in CONVOLUTIONAL:
         unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(plain, target, Reader(given), per_channel=True, activation_type=unsigned)
+        quantization.quantize_static(plain, target, Reader(given), activation_type=unsigned, **common)
     else:
-        quantization.quantize_dynamic(plain, target, ["MatMul", "Gemm", "Gather"], per_channel=True)
+        quantization.quantize_dynamic(plain, target, ["MatMul", "Gemm", "Gather"], **common)
 
 
 class Reader(quantization.CalibrationDataReader):

@@ -174,10 +174,11 @@ def uneven_norm(s, x):
 
 @block(ROWS, weight=3)
 def massive_channels(s, x):
-    """They carry much of the result, so the weights cannot take their size over."""
+    """They are huge in a few rows and carry those, so the weights cannot take their size over."""
     x, s.width = s.product(x, 256), 256
-    gains = np.where(np.arange(256) % 100 == 7, 60, 1).astype(np.float32)
-    return s.Tanh(s.Mul(s.product(_normalized(s, x, gains, 0 * gains), 256), 0.2))
+    x = _normalized(s, x, np.ones(256, np.float32), np.zeros(256, np.float32))
+    gains = np.where(np.arange(256) % 100 == 7, 400, 0).astype(np.float32)
+    return s.Tanh(s.product(s.Add(x, s.Mul(s.Relu(s.Sub(x, 2.0)), gains)), 256))
 
 
 @block(ROWS)
