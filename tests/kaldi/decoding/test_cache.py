@@ -61,6 +61,19 @@ def test_what_a_killed_join_left_goes():
     assert [path.suffix for path in load()] == [".graph"]
 
 
+def test_a_loaded_graph_does_not_wait_for_another_folders_join():
+    loaded = loading.load_language(Path("whole"), Path("final.mdl"), lambda _: None)
+    with ThreadPoolExecutor() as pool:
+
+        def load_meanwhile(_):
+            again = pool.submit(loading.load_language, Path("whole"), Path("final.mdl"), lambda _: None)
+            shared.append(again.result(timeout=30) is loaded)
+
+        shared = []
+        loading.load_language(Path("halves"), Path("final.mdl"), load_meanwhile)
+    assert set(shared) == {True}
+
+
 def test_several_recognisers_cause_one_join():
     said = []
     with ThreadPoolExecutor() as pool:

@@ -12,6 +12,7 @@ import soundfile
 import onnxgraft
 from onnxgraft import GraftError, kaldi
 from onnxgraft.feeds.resampling import KaldiResampler
+from onnxgraft.kaldi.decoding.setup import Request, set_up
 from tests.audio.signals import voice
 from tests.kaldi.decoding.graphs import SCORES
 from tests.kaldi.vosk import folders
@@ -55,11 +56,8 @@ def test_the_priors_of_the_mdl_are_subtracted_once(transcribe):
 def test_probabilities_are_not_taken_for_logarithms(cli, transcribe):
     np.save("a.npy", SCORES["u0"])
     Path("softmax.nnet").write_text("<Nnet>\n<Softmax> 6 6\n</Nnet>\n")
-    Path("counts").write_text("[ 1 1 1 1 1 1 ]")
     cli("kaldi", "softmax.nnet", "-o", "softmax.onnx")
     assert transcribe("whole", "a.npy", model="softmax.onnx").out == transcribe("whole", "a.npy").out
-    cli("kaldi", "softmax.nnet", "-o", "mixed.onnx", "--class-frame-counts=counts")
-    assert "neither probabilities nor" in transcribe("whole", "a.npy", model="mixed.onnx").err
 
 
 @pytest.mark.parametrize(
@@ -74,6 +72,23 @@ def test_probabilities_are_not_taken_for_logarithms(cli, transcribe):
 def test_a_file_says_what_its_scores_are(case, options, scores):
     model = onnxgraft.Model.from_proto(kaldi.convert(CASES / "kaldi" / case, **options))
     assert json.loads(model.metadata["onnxgraft.kaldi"])["scores"] == scores
+
+
+def test_unfit_scores_are_refused_before_a_graph_is_joined(cli, transcribe):
+    Path("softmax.nnet").write_text("<Nnet>\n<Softmax> 6 6\n</Nnet>\n")
+    Path("counts").write_text("[ 1 1 1 1 1 1 ]")
+    cli("kaldi", "softmax.nnet", "-o", "mixed.onnx", "--class-frame-counts=counts")
+    assert "neither probabilities nor" in transcribe("halves", "ark:scores.ark", model="mixed.onnx").err
+    assert not Path("cache").exists()
+
+
+def test_speech_stays_speech_after_short_utterances():
+    _, decoder = set_up(Path("live.onnx"), Request(Path("whole"), Path("final.mdl"), beam=30, acoustic_scale=1))
+    decoder.accept(SCORES["u0"]), decoder.finish()
+    before = decoder.silence(decoder.frames)
+    decoder.accept(SCORES["u0"][:3]), decoder.finish()
+    assert not before.all()
+    np.testing.assert_array_equal(decoder.silence(decoder.frames)[: len(before)], before)
 
 
 def test_a_converted_folder_keeps_its_frame_shift(folder):

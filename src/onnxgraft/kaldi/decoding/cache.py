@@ -1,4 +1,4 @@
-"""Joined graphs in the user's cache folder. They are mapped, so that only the parts that are searched are read.
+"""Joined graphs in the user's cache folder. They are checked whole and then mapped, so that processes share them.
 
 Format 2, little-endian: `_MAGIC`; the SHA-256 of the path of the graph's folder; the CRC-32 of all that follows it; the
 arrays of `_ARRAYS`; and their lengths as int64. State 0 is the start. A file is named after the format and the SHA-256
@@ -61,7 +61,7 @@ def cached_graph(path: Path, folder: Path, join: Callable[[], tuple[Iterable[Par
         except OSError as error:
             advice = "set XDG_CACHE_HOME to another folder"
             raise GraftError(f"cannot make {path.parent}: {error.strerror}; {advice}") from None
-        # One join at a time, so any unfinished file is a dead one's.
+        # Only one join runs at a time, so any unfinished file was left by a process that was killed.
         with staging(path.with_name("join")) as stage, stage.alone():
             _remove(path.parent.glob(_ENTRIES + TEMPORARY_SUFFIX))
             if (graph := _read(path)) is None:

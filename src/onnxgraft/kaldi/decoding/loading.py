@@ -45,6 +45,9 @@ def load_language(folder: Path, model: Path, say: Say) -> Language:
         raise GraftError(f"{folder}: there is no such folder of a decoding graph")
     files = sorted(file for file in (model, *folder.iterdir(), *folder.glob("phones/*")) if file.is_file())
     key = tuple((file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+    # Before the lock, which another folder's join may hold for minutes.
+    if (language := _LOADED.get(key)) is not None:
+        return language
     with _LOADING:
         if (language := _LOADED.get(key)) is None:
             with opened(model) as reader:
@@ -65,7 +68,7 @@ def _graph(folder: Path, model: Path, ids: int, say: Say) -> Graph:
     if missing := [half.name for half in halves if not half.exists()]:
         raise GraftError(f"{folder}: there is no HCLG.fst, and of a graph in two halves it lacks {', '.join(missing)}")
     path = cache.cache_path([*halves, *folder.glob("words.txt")], ids)
-    say(f"Reading the joined graph in {path.parent}")
+    say(f"Reading the joined graph in {path.parent}, or waiting for a join there")
     return cache.cached_graph(path, folder, lambda: _join(*halves, model=model, ids=ids, say=say))
 
 

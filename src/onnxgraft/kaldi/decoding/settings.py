@@ -91,13 +91,17 @@ def _require_known(given: list[conf.Setting]) -> None:
 
 def _changed(options: _Options, given: list[conf.Setting], prefix: str = "") -> _Options:
     keys = {prefix + name: f"--{name.replace('_', '-')}" for name in options._fields}
-    own = list({s.key: s._replace(name=keys[s.key]) for s in given if s.key in keys}.values())
-    # Kaldi's way to say that there is no limit.
-    unlimited = [s for s in own if s.key != "acoustic_scale" and re.fullmatch(r"(?i)\+?inf(inity)?", str(s.value))]
-    unlimited = [setting for setting in unlimited if isinstance(getattr(options, setting.key), float)]
-    arguments = conf.arguments_for(type(options), (setting for setting in own if setting not in unlimited))
+    latest = {setting.key: setting._replace(name=keys[setting.key]) for setting in given if setting.key in keys}
+    unlimited = [setting for setting in latest.values() if _lifts_limit(setting, options)]
+    arguments = conf.arguments_for(type(options), (setting for setting in latest.values() if setting not in unlimited))
     arguments.update({setting.key: math.inf for setting in unlimited})
     return options._replace(**arguments)
+
+
+def _lifts_limit(setting: conf.Setting, options: _Options) -> bool:
+    """Infinity is Kaldi's way to say that there is no limit on a cost or a time."""
+    is_limit = isinstance(getattr(options, setting.key), float) and setting.key != "acoustic_scale"
+    return is_limit and bool(re.fullmatch(r"(?i)\+?inf(inity)?", str(setting.value)))
 
 
 def _phones(setting: conf.Setting) -> tuple[int, ...]:

@@ -1,26 +1,17 @@
 """What a recogniser is made of, from a Vosk folder or from a converted network and its graph."""
 
-import contextlib
-import json
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from onnxgraft.audio import conf
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.interface.inputs import KALDI_KEY
-from onnxgraft.interface.sound import USUAL_FRAME_SHIFT, Sound
-from onnxgraft.ir import Array
-from onnxgraft.kaldi.decoding.loading import Language, Say, load_language
+from onnxgraft.kaldi.decoding.likelihoods import Output
+from onnxgraft.kaldi.decoding.loading import Say, load_language
 from onnxgraft.kaldi.decoding.settings import USUAL, Settings
 from onnxgraft.kaldi.decoding.utterances import Decoder
 from onnxgraft.kaldi.formats.files import read_priors
-from onnxgraft.kaldi.networks import VERSION
 from onnxgraft.kaldi.options import Options
-from onnxgraft.kaldi.signals.blocks import SMALLEST_PROBABILITY
-from onnxgraft.kaldi.signals.network import Scores
 from onnxgraft.kaldi.vosk import convert_folder
 from onnxgraft.kaldi.vosk.layout import CHAIN_SUBSAMPLING, SPEAKER_NETWORK, Layout
 from onnxgraft.model import Model, load
@@ -53,11 +44,13 @@ def set_up(source: Path | Model, request: Request, say: Say = lambda _: None) ->
         raise GraftError("an ONNX model needs its --graph and --transitions (final.mdl); or name a Vosk folder")
     if request.int8:
         raise GraftError("--int8 applies to a Vosk folder; for an ONNX file, give it when you convert the network")
-    subsampling, _ = _facts(model)
+    output = Output.of(model)
     # Only chain models are subsampled, and their scores are not scaled.
-    settings = Settings.of([*USUAL, conf.Setting("acoustic_scale", 1 if subsampling > 1 else 0.1), *request.overrides])
+    scale = conf.Setting("acoustic_scale", 1 if output.subsampling > 1 else 0.1)
+    settings = Settings.of([*USUAL, scale, *request.overrides])
     language = load_language(request.graph, request.transitions, say)
-    return model, _decoder(model, language, settings, request.transitions)
+    log_likelihoods = output.to_log_likelihoods(language, request.transitions)
+    return model, Decoder(language, settings, output.seconds, log_likelihoods)
 
 
 def _from_folder(root: Path, request: Request, say: Say) -> tuple[Model, Decoder]:
@@ -78,42 +71,11 @@ def _from_folder(root: Path, request: Request, say: Say) -> tuple[Model, Decoder
         int8=request.int8,
     )
     model = convert_folder(root, options)
+    output = Output.of(model)
     language = load_language(
         request.graph or (root if is_flat else root / "graph"), request.transitions or layout.network, say
     )
     if unused := [f"{name}/" for name in ("rescore", "rnnlm") if (root / name).is_dir()]:
         message = f"{root}: we give the graph's best path, and do not use {' or '.join(unused)}"
         warnings.warn(f"{message}, so Vosk's own words may be better", GraftWarning, stacklevel=4)
-    return model, _decoder(model, language, settings, None)
-
-
-def _decoder(model: Model, language: Language, settings: Settings, mdl: Path | None) -> Decoder:
-    """The priors of `mdl` are subtracted, unless the model has done that."""
-    subsampling, scores = _facts(model)
-    if scores is Scores.OTHER:
-        raise GraftError("the model gives neither probabilities nor their logarithms; convert it with other options")
-    priors = read_priors(mdl) if mdl and scores in (Scores.PROBABILITIES, Scores.LOG_PROBABILITIES) else None
-    if priors is not None and len(priors) != (pdfs := language.transitions.pdfs.max() + 1):
-        raise GraftError(f"{mdl}: it has {len(priors):,} priors for {pdfs:,} scores")
-
-    def log_likelihoods(rows: Array) -> Array:
-        rows = _log(rows) if scores in (Scores.PROBABILITIES, Scores.LIKELIHOODS) else rows
-        return rows if priors is None else rows - _log(priors, np.finfo(np.float32).tiny)
-
-    shift = sound.frame_shift if (sound := Sound.of(model)) else USUAL_FRAME_SHIFT
-    return Decoder(language, settings, shift * subsampling, log_likelihoods)
-
-
-def _log(numbers: Array, least: float | np.float32 = SMALLEST_PROBABILITY) -> Array:
-    return np.asarray(np.log(np.maximum(numbers, least)), np.float32)
-
-
-def _facts(model: Model) -> tuple[int, Scores]:
-    """The subsampling, and what the scores are. In format 1, users had to make them log-likelihoods."""
-    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        facts = json.loads(model.metadata[KALDI_KEY])
-        if facts["version"] > VERSION:
-            raise GraftError(f"the metadata {KALDI_KEY!r} is from a newer onnxgraft; upgrade")
-        scores = Scores(facts["scores"]) if facts["version"] > 1 else Scores.LOG_LIKELIHOODS
-        return max(int(facts["frame_subsampling_factor"]), 1), scores
-    raise GraftError(f"the model was not made by `onnxgraft kaldi`: its metadata {KALDI_KEY!r} is missing or damaged")
+    return model, Decoder(language, settings, output.seconds, output.to_log_likelihoods(language))

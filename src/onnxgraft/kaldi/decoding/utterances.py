@@ -14,6 +14,8 @@ from onnxgraft.kaldi.decoding.settings import Settings
 
 # Vosk looks for an endpoint so often.
 _SECONDS_BETWEEN_ENDPOINTS = 0.2
+# Of earlier utterances: more than an i-vector takes back.
+_FRAMES_REMEMBERED = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +99,8 @@ class Decoder:
     def finish(self) -> list[Utterance]:
         """Ends the utterance. One without words is left out."""
         utterance = self._utterance(ended=True)
-        self._earlier_silence = np.fromiter(self._silence_backwards(ended=True), bool)[::-1]
+        latest = np.fromiter(self._silence_backwards(ended=True), bool)[::-1]
+        self._earlier_silence = np.concatenate([self._earlier_silence, latest])[-_FRAMES_REMEMBERED:]
         self._first_frame += self._search.frames
         self._search.reset()
         return [utterance] if utterance.words else []

@@ -71,7 +71,7 @@ class Layout(NamedTuple):
             return CHAIN_SUBSAMPLING
         if not self.decoding_conf.exists():
             raise GraftError(f"{self.decoding_conf} is missing; give --frame-subsampling-factor, which is mostly 3")
-        # The rest is for the decoder, and grows with each release of Vosk. Near misses are typing errors.
+        # The rest is for the decoder, which checks it. Near misses are typing errors.
         near = ["frame_subsampling_factor"]
         settings = [s for s in conf.read_conf(self.decoding_conf) if difflib.get_close_matches(s.key, near, 1, 0.8)]
         factor = _Decoding(**conf.arguments_for(_Decoding, settings)).frame_subsampling_factor
