@@ -1,6 +1,7 @@
 """Writing files so that a failure leaves the old ones whole."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -112,7 +113,13 @@ def _locked(path: Path) -> Iterator[None]:
         import msvcrt
 
         with os.fdopen(os.open(path, os.O_CREAT | os.O_WRONLY | os.O_TEMPORARY), "wb") as file:
-            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+            while True:
+                try:
+                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                    break
+                except OSError as error:
+                    if error.errno != errno.EDEADLOCK:  # which only says that it has waited for ten seconds
+                        raise
             yield
     else:
         import fcntl
