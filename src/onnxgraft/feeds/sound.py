@@ -1,6 +1,5 @@
 """Reading sound files."""
 
-import io
 import itertools
 import re
 import warnings
@@ -10,6 +9,7 @@ from typing import IO, Any, Final, Literal, TypeAlias
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.containers import Part, parts_of
 from onnxgraft.feeds.resampling import RATES, KaldiResampler
 from onnxgraft.ir import Array
 from onnxgraft.runtime.session import optional_module
@@ -19,9 +19,10 @@ MIXED: Final = "mixed"
 Channel: TypeAlias = int | Literal["mixed"] | None
 
 _BLOCK_SAMPLES = 2**16
-# Programs that write WAV to a pipe claim 0 bytes, or at least this many.
-UNKNOWN_SIZE = 0x7FFF0000
-_HEADER_BYTES = 4096
+# These say when each frame is due. Within so many seconds it is on time, and after so many the clock was reset.
+_TIMED, _SLACK, _LONGEST_GAP = {"flv", "matroska", "mov", "mpeg", "mpegts", "ogg"}, 0.2, 3600
+# These say how long the sound is. For others FFmpeg may guess.
+_MEASURED = {"aiff", "ape", "flac", "matroska", "mov", "ogg", "wv"}
 _FORMATS = "use WAV, FLAC, Ogg, MP3, M4A, MP4 or WebM"
 # FFmpeg's other readers include playlists, which open further files, and raw sound, whose rate they guess.
 _CONTAINERS = (
@@ -35,46 +36,77 @@ def read_sound(file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: 
     av, name = optional_module("av"), str(getattr(file, "name", ""))
     if name.lower().endswith(".raw"):
         raise GraftError(f"raw sound does not say its rate and its encoding; {_FORMATS}")
-    _check_wav_size(file, name)
     try:
-        options = {"format_whitelist": _CONTAINERS}
-        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
-            # Files that were joined may differ in their rate and their channels.
-            for (rate, *_), frames in itertools.groupby(_frames(container, name), _form):
-                blocks = _blocks(frames)
-                mono = (
-                    _first_channel(blocks, name)
-                    if channel is None and as_kaldi
-                    else (_mono(b, channel) for b in blocks)
-                )
-                if resampler := _resampler(rate, sample_rate, as_kaldi):
-                    yield from (resampler.resample_chunk(block, last=False) for block in mono)
-                    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-                else:
-                    yield from mono
+        all_frames = (frame for part in parts_of(file) for frame in _frames(part, name))
+        # Files that were joined may differ in their rate and their channels.
+        for (rate, *_), frames in itertools.groupby(all_frames, _form):
+            blocks = _blocks(frames)
+            mono = _first_channel(blocks, name) if channel is None and as_kaldi else (_mono(b, channel) for b in blocks)
+            if resampler := _resampler(rate, sample_rate, as_kaldi):
+                yield from (resampler.resample_chunk(block, last=False) for block in mono)
+                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            else:
+                yield from mono
     except av.FFmpegError as error:
         raise GraftError(f"it cannot be read as sound ({error.strerror}); {_FORMATS}") from None
     yield np.zeros(0, np.float32)
 
 
-def _frames(container: Any, name: str) -> Iterator[Any]:
-    if (stream := container.streams.best("audio")) is None or stream.codec_context is None:
-        raise GraftError(f"it holds no sound that can be read; {_FORMATS}")
-    is_damaged, samples = False, 0
-    for packet in container.demux(stream):
-        try:
-            frames = packet.decode()
-        except optional_module("av").InvalidDataError:
-            # Where MP3 files were joined, their tags lie between the frames.
-            is_damaged |= not re.match(rb"ID3|TAG", bytes(packet))
-        else:
-            samples += sum(frame.samples for frame in frames)
-            yield from frames
-    if is_damaged and not samples:
-        raise GraftError(f"it cannot be read as sound; {_FORMATS}")
-    # Damaged frames of FLAC are skipped in silence, but its header counts the samples.
-    if is_damaged or (container.format.name == "flac" and samples < (stream.duration or 0)):
-        _warn(name, "parts of it are damaged or missing, and are left out")
+def _frames(part: Part, name: str) -> Iterator[Any]:
+    if fault := part.wav_fault():
+        _warn(name, fault)
+    av, options = optional_module("av"), {"format_whitelist": _CONTAINERS}
+    with av.open(part, "r", container_options=options, metadata_errors="ignore") as container:
+        if (stream := container.streams.best("audio")) is None or stream.codec_context is None:
+            raise GraftError(f"it holds no sound that can be read; {_FORMATS}")
+        decoder = _big_endian(stream.codec_context) if part.is_big_endian_wav else stream.codec_context
+        kind, is_damaged, seconds = container.format.name.split(",")[0], False, 0.0
+        # The sound of a video may begin after its picture, and subtitles count from that.
+        due = (container.start_time or 0) / av.time_base
+        for packet in container.demux(stream):
+            try:
+                frames = decoder.decode(packet)
+            except av.InvalidDataError:
+                # Where MP3 files were joined, their tags lie between the frames.
+                is_damaged |= not re.match(rb"ID3|TAG", bytes(packet))
+                continue
+            for frame in frames:
+                time = frame.time if kind in _TIMED and frame.time is not None else due
+                if _SLACK < (gap := time - due) < _LONGEST_GAP:
+                    is_damaged |= seconds > 0
+                    seconds += gap
+                    yield from _silence(gap, frame)
+                length = frame.samples / frame.sample_rate
+                due, seconds = time + length, seconds + length
+                yield frame
+        if is_damaged and not seconds:
+            raise GraftError(f"it cannot be read as sound; {_FORMATS}")
+        # Damaged frames of FLAC are skipped in silence, but its header counts the samples.
+        reached = seconds + 1e-6 if kind == "flac" else max(seconds, due) + _SLACK
+        if is_damaged or (kind in _MEASURED and reached < _claimed_seconds(container, stream)):
+            _warn(name, "parts of it are damaged or missing")
+
+
+def _claimed_seconds(container: Any, stream: Any) -> float:
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    return float((container.duration or 0) / optional_module("av").time_base) if len(container.streams) == 1 else 0
+
+
+def _big_endian(decoder: Any) -> Any:
+    """FFmpeg reads the header of a big-endian WAV file, and then takes its samples for little-endian."""
+    swapped = optional_module("av").CodecContext.create(re.sub(r"(?<=\d)le$", "be", decoder.name), "r")
+    swapped.sample_rate, swapped.layout = decoder.sample_rate, decoder.layout
+    return decoder if swapped.name == decoder.name else swapped
+
+
+def _silence(seconds: float, like: Any) -> Iterator[Any]:
+    for left in range(round(seconds * like.sample_rate), 0, -_BLOCK_SAMPLES):
+        frame = optional_module("av").AudioFrame(like.format, like.layout, min(left, _BLOCK_SAMPLES))
+        frame.sample_rate = like.sample_rate
+        for plane in frame.planes:
+            plane.update((b"\x80" if like.format.name.startswith("u8") else b"\0") * plane.buffer_size)
+        yield frame
 
 
 def _form(frame: Any) -> tuple[int, str, str]:
@@ -104,18 +136,6 @@ def _mono(block: Array, channel: Channel) -> Array:
     if not 0 <= channel < block.shape[1]:
         raise GraftError(f"there is no channel {channel}: the sound has {block.shape[1]}, counted from 0")
     return block[:, channel].copy()
-
-
-def _check_wav_size(file: IO[bytes], name: str) -> None:
-    start, head, end = file.tell(), file.read(_HEADER_BYTES), file.seek(0, io.SEEK_END)
-    if header := re.match(rb"RIFF....WAVE.*?data(....)", head, re.DOTALL):
-        found, claimed = end - start - header.end(), int.from_bytes(header[1], "little")
-        if found < claimed < UNKNOWN_SIZE:
-            _warn(name, f"the sound is cut short, at {found} of {claimed} bytes")
-        file.seek(start + header.end() + claimed)
-        if claimed and re.search(rb"RIFF....WAVE", file.read(_HEADER_BYTES), re.DOTALL):
-            raise GraftError("it holds several WAV files, one after the other; join them with a sound editor")
-    file.seek(start)
 
 
 def _warn(name: str, message: str) -> None:

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.feeds.sound import UNKNOWN_SIZE
+from onnxgraft.feeds.containers import UNKNOWN_SIZE
 from onnxgraft.io.kaldi import Reader, quoted
 from onnxgraft.io.signatures import HEAD_BYTES, SOUND, describe_lookalike
 from onnxgraft.io.temporary import keeping
