@@ -100,6 +100,15 @@ def test_a_resize_of_chosen_axes_loads_before_integer_convolutions():
     assert "Resize" in operators(result)
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_an_average_pool_with_dilations_loads_between_convolutions(dilation):
+    text = f"""(float[N,64,24,24] x) => (float[N,64,H,W] y) {{
+        a = Conv(x, w)  p = AveragePool<kernel_shape=[2,2], dilations=[{dilation},{dilation}]>(a)  y = Conv(p, v) }}"""
+    model = with_weights(text, 19, w=(64, 64, 3, 3), v=(64, 64, 3, 3))
+    result = checked(model, feed=feeds(shape=(1, 64, 24, 24)))
+    assert ("QuantizeLinear" in operators(result)) == (dilation == 1)
+
+
 @pytest.mark.parametrize("to", ["int8", "int4"])
 @pytest.mark.parametrize("feed", [None, feeds(shape=(2, 8, 32))], ids=["no feed", "feed"])
 @pytest.mark.parametrize(

@@ -36,18 +36,20 @@ def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, s
     if (
         for_integers
         and any(node.op == "Conv" for node in model.walk())
-        and (resizes := [node for node in model.graph.walk() if not node.is_opaque and target.upsets_codes(node)])
+        and (upsetting := [node for node in model.graph.walk() if not node.is_opaque and target.upsets_codes(node)])
     ):
-        _spell_out_axes(model, resizes)
+        _respell(model, upsetting)
     return model.copy()
 
 
-def _spell_out_axes(model: Model, resizes: Sequence[Node]) -> None:
-    """Where that cannot be done, no convolution is calibrated."""
+def _respell(model: Model, nodes: Sequence[Node]) -> None:
+    """Without the attribute that upsets the runtime. Where that cannot be done, no convolution is calibrated."""
     with inferring(model.graph, model.functions, needed) as inference:
         inference.run(model.graph)
-        for node in resizes:
-            if node.graph and node["keep_aspect_ratio_policy"] == "stretch":
+        for node in nodes:
+            if node.op == "AveragePool" and set(node["dilations"]) == {1}:
+                del node["dilations"]
+            elif node.op == "Resize" and node.graph and node["keep_aspect_ratio_policy"] == "stretch":
                 axes = node["axes"]
                 try:
                     resize_all_axes(Builder(node.graph, inference), node)

@@ -43,13 +43,14 @@ class Cpu(Target):
         return node.op == "Transpose" and reader.op_type in ("MatMul", "FusedMatMul")
 
     def runs_on_codes(self, node: Node) -> bool:
-        """Its integer AveragePool has no `dilations`, not even of 1."""
-        is_plain = len(node.outputs) == 1 and not (node.op == "AveragePool" and "dilations" in node.attributes)
-        return node.op in ("Add", "Concat", "MaxPool", "AveragePool") and is_plain
+        return node.op in ("Add", "Concat", "MaxPool", "AveragePool") and len(node.outputs) == 1
 
     def upsets_codes(self, node: Node) -> bool:
-        """It moves the channels last around integer convolutions, and forgets the `axes` of a Resize."""
-        return node.op == "Resize" and bool(node["axes"])
+        """It moves the channels last around integer convolutions, and forgets the `axes` of a Resize.
+
+        Between two of them it makes any AveragePool an integer one, which has no `dilations`, not even of 1.
+        """
+        return bool((node.op == "Resize" and node["axes"]) or (node.op == "AveragePool" and node["dilations"]))
 
 
 CPU = Cpu()
