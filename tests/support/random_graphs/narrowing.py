@@ -36,8 +36,9 @@ class DequantizeLinear(OpRun):
 
 def _run_in_half(model, feeds):
     """As a GPU would. On a CPU, ONNX Runtime computes float16 in float."""
+    evaluator = ReferenceEvaluator(model, new_ops=[DequantizeLinear])
     with np.errstate(all="ignore"):
-        return np.stack([ReferenceEvaluator(model, new_ops=[DequantizeLinear]).run(None, feed)[0] for feed in feeds])
+        return np.stack([evaluator.run(None, feed)[0] for feed in feeds])
 
 
 def _error(network, expected, got):
@@ -102,7 +103,10 @@ def roughest_forms_hold_on_hard_inputs(network):
 
 def float16_holds_on_a_gpu(network):
     result = _quantized(network, to="float16", feed=_choose(network, None, network.feeds(4)))
-    expected, most = _explained(network, feeds := network.feeds(2, 100, hard=True), "float16")
+    # Among few choices, one that ties would be a large share.
+    feeds = network.feeds(16 if network.kind == "choices" else 2, 100, hard=True)
+    # In the same evaluator, since a constant row is all rounding once it is normalised, even in float.
+    expected, most = _run_in_half(network.model, feeds), _explained(network, feeds, "float16")[1]
     optimised_run(result, feeds)
     assert (error := _error(network, expected, _run_in_half(result, feeds))) <= most, f"it is {error:.1%} off"
 
