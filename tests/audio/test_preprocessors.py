@@ -32,6 +32,18 @@ def test_features_are_those_of_transformers_alone_and_padded(kind, tmp_path):
     np.testing.assert_allclose(features[1, : rows[1]], expected[: rows[1]], atol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "dither", "size", "time"), [("Whisper", 1e-4, 1e-4, 2), ("Speech2Text", 4, 4 / 2**15, 1)]
+)
+def test_with_dither_zeros_get_the_mean_features_of_the_noise(kind, dither, size, time, tmp_path):
+    noise = np.random.default_rng(1).normal(0, size, (1, 480_000)).astype(np.float32)
+    plain, dithered = (
+        audio.preprocessor(config(tmp_path, kind, dither=x, do_ceptral_normalize=False)) for x in (0, dither)
+    )
+    [wanted], [got] = run(plain, {"waveform": noise}), run(dithered, {"waveform": 0 * noise})
+    np.testing.assert_allclose(got.mean(time), wanted.mean(time), atol=0.1)
+
+
 def test_the_command_takes_the_folder_or_the_file(cli):
     config(".", "AST", "utf-8-sig")
     assert (
@@ -46,7 +58,8 @@ def test_the_command_takes_the_folder_or_the_file(cli):
     ("kind", "more", "cause"),
     [
         ("Clap", {}, "ClapFeatureExtractor"),
-        ("Whisper", {"dither": 1e-4}, "dither"),
+        ("Whisper", {"dither": -1}, "dither"),
+        ("Whisper", {"padding_side": "left"}, "padding_side"),
         ("Whisper", {"n_fft": 0}, "n_fft"),
         ("AST", {"novelty": 1}, "novelty"),
     ],

@@ -38,7 +38,7 @@ _WITHOUT_EFFECT = (
     "transformers_version"
 ).split()
 # Unless an extractor takes them, these must be so. Without torchaudio, transformers frames all sound as if at 16 kHz.
-_FIXED = {"dither": 0, "padding_side": "right", "sampling_rate": 16000}
+_FIXED = {"padding_side": "right", "sampling_rate": 16000}
 _LARGEST = {
     "chunk_length": 600,
     "feature_size": MAX_FILTERS,
@@ -115,11 +115,15 @@ def _whisper(
     chunk_length: int = 30,
     n_fft: int = 400,
     padding_value: float = 0.0,
+    dither: float = 0.0,
 ) -> ModelProto:
     require_count("n_fft", n_fft, MAX_FRAME, 2)
     samples = chunk_length * sampling_rate
     require_count("the samples of chunk_length", samples, 2**28, max(n_fft, hop_length + 1))
-    return whisper_front_end(feature_size, sampling_rate, Framing(n_fft, hop_length), samples, lengths, padding_value)
+    if not 0 <= dither <= 1:
+        raise GraftError(f"dither must be from 0 to 1, not {dither!r}")
+    framing = Framing(n_fft, hop_length)
+    return whisper_front_end(feature_size, sampling_rate, framing, samples, lengths, padding_value, dither)
 
 
 def _wav2vec2(
@@ -138,8 +142,9 @@ def _speech2text(
     do_ceptral_normalize: bool = True,
     normalize_means: bool = True,
     normalize_vars: bool = True,
+    dither: float = 0.0,
 ) -> ModelProto:
-    op, options = ModelBuilder("speech2text"), FbankOptions(num_mel_bins=num_mel_bins)
+    op, options = ModelBuilder("speech2text"), FbankOptions(num_mel_bins=num_mel_bins, dither=dither)
     features = utterance_features(op, waveform_input(op, lengths), options)
     if do_ceptral_normalize:
         features = normalized(op, features, norm_means=normalize_means, norm_vars=normalize_vars)

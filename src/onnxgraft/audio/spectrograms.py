@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 from onnx import ModelProto
 
+from onnxgraft.audio.dither import power_floors
 from onnxgraft.audio.framing import Framing, PerFrame, extended
 from onnxgraft.audio.interface import front_end, waveform_input
 from onnxgraft.audio.limits import MAX_FRAME, require_count, require_positive
@@ -29,6 +30,7 @@ _WINDOWS: dict[str, Callable[[int], Array]] = {
     "bartlett": np.bartlett,
     "boxcar": np.ones,
 }
+_FLOOR = 1e-10
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
 
@@ -43,7 +45,13 @@ def whisper(n_mels: int = 80, *, lengths: bool = False) -> ModelProto:
 
 
 def whisper_front_end(
-    n_mels: int, sample_rate: int, framing: Framing, samples: int, lengths: bool, padding: float = 0.0
+    n_mels: int,
+    sample_rate: int,
+    framing: Framing,
+    samples: int,
+    lengths: bool,
+    padding: float = 0.0,
+    dither: float = 0,
 ) -> ModelProto:
     # transformers spreads the bins evenly up to half the rate, as if the rate and the FFT's length were even.
     filters = mel_filterbank(framing.length // 2 * 2, n_mels, sample_rate // 2 * 2, fmax=8000)
@@ -52,7 +60,10 @@ def whisper_front_end(
     sound = waveform_input(op, lengths)
     chunk = fitted(op, sound.filled(op, padding), samples, padding or None)
     chunk = between(op, op.Pad(chunk, pads=[0, margin, 0, margin], mode="reflect"), 0, framing.span(frames))
-    log_power = log_mel_power(_window("hann", framing.length), filters)
+    window = _window("hann", framing.length)
+    log_power = log_mel_power(
+        window, filters, floor=power_floors(dither, window, filters, _FLOOR) if dither else _FLOOR
+    )
     logs = framing.map_fixed(op, chunk, frames, log_power)
     # Eight decades below the peak are kept, and scaled to about -1..1.
     logs = op.Max(logs, op.Sub(op.ReduceMax(logs, axes=[1, 2]), 8 * math.log(10)))
@@ -156,14 +167,14 @@ def _in_decibels(op: Builder, logs: Sequences, ref: float, top_db: float | None)
 
 
 def log_mel_power(
-    window: Array, filters: Array, power: float = 2, floor: float = 1e-10, offset: float | None = None
+    window: Array, filters: Array, power: float = 2, floor: float | Array = _FLOOR, offset: float | None = None
 ) -> PerFrame:
     """An `offset` takes the place of the `floor`."""
 
     def per_frame(op: Builder, frames: Value) -> Value:
         windowed = op.Mul(frames, op.constant(window[:, None], DType.FLOAT))
         energies = filtered_spectrum(op, windowed, len(window), len(window), filters, power)
-        return op.Log(op.Add(energies, float(offset)) if offset else op.Max(energies, float(floor)))
+        return op.Log(op.Add(energies, float(offset)) if offset else op.Max(energies, op.constant(floor, DType.FLOAT)))
 
     return per_frame
 

@@ -79,6 +79,13 @@ def test_silence_leaves_a_speakers_vector_alone(speaker, silence, place):
     assert speaker(np.r_[SOUND[:place], silence, SOUND[place:]]) @ speaker(SOUND) / 5 > 0.998
 
 
+def test_a_loud_beep_does_not_silence_faint_speech(speaker):
+    times = np.arange(3 * RATE, dtype=np.float32) / RATE
+    beep, syllables = 0.5 * np.sin(6000 * times[:RATE]), 0.01 * np.abs(np.sin(9 * times))
+    a, b = (speaker(np.r_[beep, syllables * sound[: 3 * RATE]]) for sound in (SOUND, SPEAKERS["long"]))
+    assert np.abs(a - b).max() > 0.02
+
+
 def test_nothing_but_silence_gives_a_vector(speaker):
     assert np.sum(speaker(ZEROS) ** 2) == pytest.approx(5, rel=1e-4)
 

@@ -75,19 +75,24 @@ def _explained(network, feeds, to):
     return expected, 4 * _error(network, expected, optimised_run(shaken, feeds)) + 0.02
 
 
+def _fresh(network, count, hard=False):
+    """Among few choices, one that nearly ties would be a large share."""
+    return network.feeds(count * (8 if network.kind == "choices" else 1), 100, hard=hard)
+
+
 def _choose(network, *choices):
     return random.Random(network.seed).choice(choices)
 
 
 def budget_holds_on_fresh_inputs(network):
     budget = _BUDGETS[to := _choose(network, "int8", "int8", "int4")]
-    result, fresh = _quantized(network, to=to, feed=network.feeds(8)), network.feeds(8, 100)
+    result, fresh = _quantized(network, to=to, feed=network.feeds(8)), _fresh(network, 8)
     error = _error(network, optimised_run(network.model, fresh), optimised_run(result, fresh))
     assert error <= _CHANCE * budget, f"{to} is {error:.1%} off"
 
 
 def safe_without_a_feed(network):
-    to, feeds = _choose(network, "int8", "int8", "int4"), network.feeds(4, hard=True)
+    to, feeds = _choose(network, "int8", "int8", "int4"), _fresh(network, 4, hard=True)
     result, (expected, most) = _quantized(network, to=to), _explained(network, feeds, to)
     assert (error := _error(network, expected, optimised_run(result, feeds))) <= most, f"{to} is {error:.1%} off"
     assert result.ByteSize() < network.model.ByteSize()
@@ -96,15 +101,14 @@ def safe_without_a_feed(network):
 
 def roughest_forms_hold_on_hard_inputs(network):
     """A loose budget shows the graph that is written. Fixed scales round each value, which adds a few times more."""
-    result, feeds = _quantized(network, feed=network.feeds(8), max_error=0.9), network.feeds(4, 100, hard=True)
+    result, feeds = _quantized(network, feed=network.feeds(8), max_error=0.9), _fresh(network, 4, hard=True)
     expected, most = _explained(network, feeds, "int8")
     assert (error := _error(network, expected, optimised_run(result, feeds))) <= 2 * most, f"it is {error:.1%} off"
 
 
 def float16_holds_on_a_gpu(network):
     result = _quantized(network, to="float16", feed=_choose(network, None, network.feeds(4)))
-    # Among few choices, one that ties would be a large share.
-    feeds = network.feeds(16 if network.kind == "choices" else 2, 100, hard=True)
+    feeds = _fresh(network, 2, hard=True)
     # In the same evaluator, since a constant row is all rounding once it is normalised, even in float.
     expected, most = _run_in_half(network.model, feeds), _explained(network, feeds, "float16")[1]
     optimised_run(result, feeds)

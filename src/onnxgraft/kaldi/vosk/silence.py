@@ -16,6 +16,8 @@ _SAME = 1e-2
 _LOUD_FRAMES = 50
 # A pause stays 25 dB below that level for so many frames.
 _PAUSE_POWER, _PAUSE_FRAMES = 10**-2.5, 31
+# A syllable, however faint, stands 10 dB above what is on both sides of it. Hiss and hum do not.
+_SYLLABLE_POWER = 10.0
 # In squared 16-bit steps: below what rounding to them leaves.
 _MUTED_POWER = 1 / 12
 
@@ -36,7 +38,8 @@ def without_pauses(op: ModelBuilder, features: Sequences, sound: Sequences, fron
     powers = op.Squeeze(map_frames(op, sound, front, _power).filled(op), axes=[2])
     loudest = op.node("TopK", op.Pad(powers, pads=[0, 0, 0, _LOUD_FRAMES]), [_LOUD_FRAMES], outputs=2).outputs[0]
     is_loud = op.Greater(powers, op.Mul(between(op, loudest, _LOUD_FRAMES - 1, _LOUD_FRAMES), _PAUSE_POWER))
-    is_pause = _near(op, op.And(op.Not(_near(op, is_loud)), inside))
+    is_syllable = op.Greater(powers, op.Mul(_without_peaks(op, powers, inside), _SYLLABLE_POWER))
+    is_pause = _near(op, op.And(op.Not(_near(op, op.Or(is_loud, is_syllable))), inside))
     kept = op.Cast(op.And(op.Not(is_pause), op.Greater(powers, _MUTED_POWER)), to=DType.INT64)
     lengths = op.ReduceSum(kept, axes=[1])
     ranks = op.Sub(op.Mul(kept, size_of(op, kept)), times)
@@ -50,8 +53,17 @@ def _power(op: Builder, frames: Value) -> Value:
     return op.ReduceMean(op.Mul(centred, centred), axes=[1])
 
 
+def _without_peaks(op: Builder, powers: Value, inside: Value) -> Value:
+    """Cuts off what rises and falls again sooner than a pause ends."""
+    lowest = op.Neg(_highest_near(op, op.Where(inside, op.Neg(powers), np.finfo(np.float32).min)))
+    return _highest_near(op, op.Where(inside, lowest, 0.0))
+
+
 def _near(op: Builder, marked: Value) -> Value:
     """The frames within half a pause of a marked one."""
-    numbers = op.Unsqueeze(op.Cast(marked, to=DType.FLOAT), axes=[1])
-    spread = op.MaxPool(numbers, kernel_shape=[_PAUSE_FRAMES], pads=[_PAUSE_FRAMES // 2] * 2)
-    return op.Greater(op.Squeeze(spread, axes=[1]), 0.0)
+    return op.Greater(_highest_near(op, op.Cast(marked, to=DType.FLOAT)), 0.0)
+
+
+def _highest_near(op: Builder, numbers: Value) -> Value:
+    highest = op.MaxPool(op.Unsqueeze(numbers, axes=[1]), kernel_shape=[_PAUSE_FRAMES], pads=[_PAUSE_FRAMES // 2] * 2)
+    return op.Squeeze(highest, axes=[1])
