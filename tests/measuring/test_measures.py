@@ -32,12 +32,27 @@ def test_an_offset_is_no_signal(offset):
     [
         "b = Mul(x, large)  s = Mul(x, k)  y = Concat<axis=1>(b, s)",
         "b = Mul(x, large)  s = Mul(x, k)  c = Concat<axis=0>(b, s)  t = Transpose(c)  y = Neg(t)",
+        "b = Mul(x, large)  m = Mul(x, k)  s = Neg(m)  y = Concat<axis=0>(b, x, b, x, b, x, b, x, s)",
         "s = Mul(x, k)  l = Mul(x, large)  y = Where(half, l, s)",
     ],
 )
 def test_nothing_large_hides_something_small(body):
     text = f"(float[N,8] x) => (float[?,?] y) {{ {body} }}"
     assert only(*pair(text, 1, 0, large=np.float32(640), half=np.arange(8) < 4))[1] == pytest.approx(1, rel=0.1)
+
+
+def test_the_tensors_of_a_sequence_are_measured_apart():
+    text = "(float[N,8] x) => (seq(float[N,8]) y) { b = Mul(x, large)  s = Mul(x, k)  y = SequenceConstruct(b, s) }"
+    assert only(*pair(text, 1, 0, large=np.float32(640)))[1] == pytest.approx(1)
+
+
+def test_sound_of_16_bits_may_shift_its_phase():
+    text = """(float[1,T] x) => (int16[1,?] audio) <int64[1] size = {20000}, int64[1] axis = {1}, float top = {32767}> {
+        start = Cast<to=7>(k)  end = Add(start, size)  s = Slice(x, start, end, axis)  m = Mul(s, top)
+        audio = Cast<to=5>(m) }"""
+    tone = 0.3 * np.sin(np.arange(22050, dtype="f") * 0.05)[None]
+    measure, error = only(*pair(text, [0], [7]), feed={"x": tone + 0.02 * noise("x", tone.shape, "f")})
+    assert (measure, error < 0.05) == ("sound", True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from onnxgraft.measuring import parts
 from onnxgraft.measuring.measures import MEASURES
 from onnxgraft.measuring.measures.measure import AnyMeasure, Chosen, Measure, Output, Own
 from onnxgraft.measuring.measures.numbers import Numbers
+from onnxgraft.measuring.measures.sound import Spectra
 from onnxgraft.measuring.noise import noisy_outputs, sizes_of_noise
 from onnxgraft.measuring.scores import Place
 from onnxgraft.measuring.values import show, typed
@@ -71,11 +72,14 @@ class Gauges:
     def fit(self, runs: Sequence[Callable[[], Steps]]) -> None:
         first = runs[0]()[0]
         for output, (values, selections) in self._reads.items():
+            heard = None
             for value in dict.fromkeys(values):
-                if (example := as_array(first[value.name])) is None:
+                # The floats of which 16-bit sound is made have a phase that no one hears.
+                if (example := as_array(first[value.name])) is None or example.size == heard:
                     continue
                 given = Output(value, self._typed, example)
                 measure = _measure(given, self._chosen.get(value.name))
+                heard = example.size if isinstance(measure, Spectra) else heard
                 place = Place(output.name, value.name, measure, is_pooled=example.size < _FEW or measure.power == 1)
                 unless = tuple(x.name for x in selections) if value is output else ()
                 self._gauges.append(self._fitted(place, value, unless, runs))
@@ -146,6 +150,8 @@ def _read(
     else:
         labels = expected.get(_LABELS.format(place.value), gauge.labels) if gauge.shares_of_signal else None
         labels = parts.masked(a) if labels is None and gauge.shares_of_signal else labels
+        if isinstance(sequence := expected[place.value], list) and isinstance(measure, Numbers):
+            labels = parts.labels_of_elements(sequence)
         for part, own in parts.selections(labels, a.shape):
             harm, scale = measure.sums(a, b) if own is None else measure.sums(a[own], b[own])
             yield (

@@ -1,7 +1,8 @@
 """Keeping what is large in an output from hiding what is small: its parts, and the offset that is no signal."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from onnxgraft.ir import Array, DType, Value
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Trait
 
-# More are steps in time or the like, and no things of different kinds.
+# More may be steps in time or the like, so only those that are computed differently are told apart.
 _MOST_JOINED, _DEEPEST = 8, 24
 # Channels fall into two parts where their energies leave such a gap, and each was seen this often.
 _GAP, _LEAST_SEEN = 100, 8
@@ -34,7 +35,12 @@ class _Labels:
         if node is None or node.is_opaque or not reach:
             return None
         if node.op == "Concat" and len(node.inputs) <= _MOST_JOINED:
-            return op.like(node, *(self.of(x, reach // 2) or self._filled(x) for x in node.inputs)).output
+            return op.like(
+                node, *(self.of(x, reach // 2) or self._filled(x, next(self._numbers)) for x in node.inputs)
+            ).output
+        if node.op == "Concat" and 1 < len(kinds := dict.fromkeys(map(_kind, node.inputs))) <= _MOST_JOINED:
+            numbers = dict(zip(kinds, self._numbers, strict=False))
+            return op.like(node, *(self._filled(x, numbers[_kind(x)]) for x in node.inputs)).output
         varying = [x for x in traits.operands(node, Trait.ELEMENTWISE) if not x.const]
         if traits.has(node, Trait.PICKED) and (labels := self.of(node.inputs[0], reach - 1)):
             return op.like(node, labels, *node.inputs[1:]).outputs[node.outputs.index(value)]
@@ -42,11 +48,22 @@ class _Labels:
             return op.Expand(labels, op.Shape(value))
         return None
 
-    def _filled(self, part: Value) -> Value:
+    def _filled(self, part: Value, number: int) -> Value:
         """Scores from 0 to 1 are of one kind, wherever they come from."""
-        is_score = any(x.op == "Sigmoid" for x in traits.upstream([part], Trait.PICKED))
-        number = np.full(1, 0 if is_score else next(self._numbers), DType.FLOAT.numpy)
-        return self._op.ConstantOfShape(self._op.Shape(part), value=number)
+        label = np.full(1, 0 if "Sigmoid" in _kind(part) else number, DType.FLOAT.numpy)
+        return self._op.ConstantOfShape(self._op.Shape(part), value=label)
+
+
+def _kind(part: Value) -> frozenset[str | None]:
+    """The operators that compute its elements, and those that have moved them since."""
+    return frozenset(x.op for x in traits.upstream([part], Trait.PICKED))
+
+
+def labels_of_elements(sequence: Sequence[Any]) -> Array | None:
+    """For a short sequence of tensors, laid one after another."""
+    if len(sequence) > _MOST_JOINED or not all(isinstance(element, np.ndarray) for element in sequence):
+        return None
+    return np.repeat(np.arange(len(sequence)), [element.size for element in sequence])
 
 
 def masked(array: Array) -> Array | None:
