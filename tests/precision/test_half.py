@@ -46,6 +46,11 @@ PATTERNS = {
         e = Reshape(a, z)  h = MatMul(x, w)  n = Add(h, e)""",
         {"w": SQUARE, "zero": np.int64(0), "one": np.int64(1), "rate": np.float32(0.7)},
     ),
+    "a norm of logarithms that are nearly alike": (
+        """h = MatMul(x, w)  t = Tanh(h)  p = Mul(t, faint)  e = Add(p, floor)  l = Log(e)  m = ReduceMean<axes=[-1]>(l)
+        n = Sub(l, m)""",
+        {"w": SQUARE, "faint": np.float32(1e-4), "floor": np.float32(1e-3)},
+    ),
     "an exponential": (
         "h = MatMul(x, w)  b = Add(h, big)  e = Exp(b)  n = Log(e)",
         {"w": SQUARE, "big": np.float32(20)},

@@ -111,9 +111,10 @@ def _makes_counts(node: Node) -> bool:
 
 
 def _adds_an_offset(node: Node) -> bool:
-    """Beside a large one, float16 has few digits left for what varies."""
+    """Beside a large one, float16 has few digits left for what varies. A logarithm makes one of a gain or a floor."""
     terms = node.inputs if node.op in ("Add", "Sub", "Sum") else node.inputs[2:3] if node.op in ("Gemm", "Conv") else ()
-    return any(x.const and x.dtype == DType.FLOAT and _peak(x.const) > _LARGEST_OFFSET for x in terms)
+    sizes = (_peak(x.const) for x in terms if x.const and x.dtype == DType.FLOAT)
+    return node.op == "Log" or any(size > _LARGEST_OFFSET for size in sizes)
 
 
 def _is_delicate(node: Node) -> bool:
