@@ -5,22 +5,20 @@ import pytest
 from onnxgraft.precision.min_cut import smaller_side
 from tests.precision.models import WIDTH, error_of, feeds, perceptron, residual_network, with_weights
 from tests.precision.test_integers import IMAGES, ROWS, checked, share
-from tests.support.oracle import operators, run
+from tests.support.oracle import operators
+from tests.support.random_graphs.narrowing import run_in_half
 
 SQUARE = (WIDTH, WIDTH)
 
 
-def showing_halves(model):
-    """A CPU computes float16 in float unless the value is an output."""
-    shown = onnx.shape_inference.infer_shapes(model)
-    shown.graph.output.extend(
-        v for v in shown.graph.value_info if v.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
-    )
-    return shown
+def error_on_a_gpu(result, model, samples):
+    a, b = (run_in_half(one, samples).astype(float) for one in (model, result))
+    return np.linalg.norm(a - b) / np.linalg.norm(a)
 
 
 def half_products(model):
-    halves = {value.name for value in showing_halves(model).graph.output[1:]}
+    values = onnx.shape_inference.infer_shapes(model).graph.value_info
+    halves = {value.name for value in values if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
     return [node.output[0] in halves for node in model.graph.node if node.op_type in ("MatMul", "Conv")]
 
 
@@ -29,7 +27,7 @@ def test_only_the_interface_needs_casts(model, samples):
     for result in (checked(model, to="float16"), checked(model, to="float16", feed=samples)):
         assert (operators(result).count("Cast"), all(half_products(result))) == (2, True)
         assert (share(result, model) < 0.51, result.opset_import) == (True, model.opset_import)
-        assert 0 < error_of(showing_halves(result), model, samples) < 0.002
+        assert 0 < error_on_a_gpu(result, model, samples) < 0.002
 
 
 PATTERNS = {
@@ -46,9 +44,10 @@ PATTERNS = {
         e = Reshape(a, z)  h = MatMul(x, w)  n = Add(h, e)""",
         {"w": SQUARE, "zero": np.int64(0), "one": np.int64(1), "rate": np.float32(0.7)},
     ),
-    "a norm of logarithms that are nearly alike": (
-        """h = MatMul(x, w)  t = Tanh(h)  p = Mul(t, faint)  e = Add(p, floor)  l = Log(e)  m = ReduceMean<axes=[-1]>(l)
-        n = Sub(l, m)""",
+    "logarithms that are nearly alike": (
+        """h = MatMul(x, w)  t = Tanh(h)  p = Mul(t, faint)  e = Add(p, floor)  l = Log(e)  a = MatMul(x, w)
+        b = Mul(a, faint)  c = MatMul(t, w)  d = Mul(c, faint)  f = Add(l, b)  g = Add(f, d)
+        m = ReduceMean<axes=[-1]>(g)  n = Sub(g, m)""",
         {"w": SQUARE, "faint": np.float32(1e-4), "floor": np.float32(1e-3)},
     ),
     "an exponential": (
@@ -64,7 +63,7 @@ def test_what_float16_cannot_hold_stays_in_float(pattern, feed):
     body, weights = PATTERNS[pattern]
     model = with_weights(f"{ROWS} {{ {body}  y = MatMul(n, last) }}", 14, last=SQUARE, **weights)
     result = checked(model, to="float16", feed=feed)
-    assert error_of(showing_halves(result), model, feeds(seed="unseen")) < 0.003
+    assert error_on_a_gpu(result, model, feeds(seed="unseen")) < 0.003
     assert half_products(result)[-1]
 
 
@@ -73,7 +72,7 @@ def test_an_overflow_that_only_the_feed_shows():
     model = with_weights(text, w0=SQUARE, w1=SQUARE, large=np.eye(WIDTH, dtype=np.float32) * 20000)
     result = checked(model, to="float16", feed=feeds(), max_error=0.2)
     assert half_products(result) == [True, False, True]
-    assert all(np.isfinite(value).all() for value in run(showing_halves(result), feeds()[0]))
+    assert error_on_a_gpu(result, model, feeds()) < 0.2
     assert share(result, model) < 0.51
 
 
@@ -81,7 +80,16 @@ def test_a_part_that_loses_too_much_is_found():
     text = f"{ROWS} {{ a = MatMul(x, w0)  d = Sub(a, x)  y = MatMul(d, w1) }}"
     model = with_weights(text, w0=np.eye(WIDTH, dtype=np.float32) * np.float32(1.0123), w1=SQUARE)
     result = checked(model, to="float16", feed=feeds())
-    assert (half_products(result), error_of(showing_halves(result), model, feeds()) < 0.01) == ([False, True], True)
+    assert (half_products(result), error_on_a_gpu(result, model, feeds()) < 0.01) == ([False, True], True)
+
+
+def test_the_rounding_of_results_is_measured():
+    """Here the weights are exact in float16, and only the sum between the products loses digits."""
+    text = f"""{ROWS} {{ a = MatMul(x, w)  b = Add(a, offset)  c = MatMul(b, w)  m = ReduceMean<axes=[-1]>(c)
+        y = Sub(c, m) }}"""
+    model = with_weights(text, w=np.eye(WIDTH, dtype=np.float32)[::-1] / 16, offset=np.float32(30))
+    assert error_on_a_gpu(checked(model, to="float16"), model, feeds()) > 0.02
+    assert error_on_a_gpu(checked(model, to="float16", feed=feeds()), model, feeds(seed="unseen")) < 0.01
 
 
 def test_keep_and_operands_that_must_be_float():

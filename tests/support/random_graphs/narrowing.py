@@ -34,7 +34,7 @@ class DequantizeLinear(OpRun):
         return ((codes.astype(step.dtype) - zero) * step,)
 
 
-def _run_in_half(model, feeds):
+def run_in_half(model, feeds):
     """As a GPU would. On a CPU, ONNX Runtime computes float16 in float."""
     evaluator = ReferenceEvaluator(model, new_ops=[DequantizeLinear])
     with np.errstate(all="ignore"):
@@ -110,9 +110,9 @@ def float16_holds_on_a_gpu(network):
     result = _quantized(network, to="float16", feed=_choose(network, None, network.feeds(4)))
     feeds = _fresh(network, 2, hard=True)
     # In the same evaluator, since a constant row is all rounding once it is normalised, even in float.
-    expected, most = _run_in_half(network.model, feeds), _explained(network, feeds, "float16")[1]
+    expected, most = run_in_half(network.model, feeds), _explained(network, feeds, "float16")[1]
     optimised_run(result, feeds)
-    assert (error := _error(network, expected, _run_in_half(result, feeds))) <= most, f"it is {error:.1%} off"
+    assert (error := _error(network, expected, run_in_half(result, feeds))) <= most, f"it is {error:.1%} off"
 
 
 def kept_weights_stay(network):

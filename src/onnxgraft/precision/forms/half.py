@@ -1,13 +1,13 @@
 """Computing in float16, with the fewest Casts around what must stay in float."""
 
 import itertools
-from collections.abc import Collection, Container, Hashable, Iterator, Mapping
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from onnxgraft.ir import DType, Graph, Node, Value
 from onnxgraft.measuring.reference import Reference
-from onnxgraft.measuring.values import show, typed
+from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Trait
@@ -87,10 +87,16 @@ class HalfNarrowing:
         return reader not in able and self._target.needs_same_floats(node, reader)
 
     def as_it_computes(self, built: Model) -> Model:
-        """On a CPU the runtime computes float16 in float, and rounds a value only if it is an output."""
-        results = (value for node in typed(built).graph.nodes for value in node.outputs)
-        show(copy := built.copy(), [value.name for value in results if value.dtype == DType.FLOAT16])
-        return copy
+        """On a CPU the runtime computes float16 in float, and hands the results on unrounded."""
+        twin = Twin(typed(built), built)
+        already = {value.name for value in _halves(self._typed.graph.walk())}
+        for value in (twin.values[half] for half in _halves(twin.nodes) if half.name not in already):
+            assert value.graph
+            op = Builder(value.graph)
+            wide = op.Cast(value, to=int(DType.FLOAT))
+            value.replace_with(op.Cast(_rounded(op, wide), to=int(DType.FLOAT16)))
+            wide.node.inputs = [value]
+        return twin.finished()
 
     def switched(self) -> Model:
         twin, pairs = Twin(self._typed, self._base), []
@@ -113,7 +119,14 @@ class HalfNarrowing:
 def _rounded(op: Builder, x: Value) -> Value:
     """To the 11 bits of float16, in float (Veltkamp's splitting). The runtime would drop a pair of Casts."""
     spread = op.Mul(x, np.float32(2**13 + 1))
-    return op.Sub(spread, op.Sub(spread, x))
+    rounded = op.Sub(spread, op.Sub(spread, x))
+    return op.Where(op.IsNaN(rounded), x, rounded)  # an infinity stays
+
+
+def _halves(nodes: Iterable[Node]) -> Iterator[Value]:
+    """The results in float16 that may have more digits than it holds."""
+    results = (value for node in nodes if not traits.has(node, Trait.PICKED) for value in node.outputs)
+    return (value for value in results if value.dtype == DType.FLOAT16 and not value.const)
 
 
 def _varies(value: Value) -> bool:
