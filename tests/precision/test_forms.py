@@ -9,7 +9,7 @@ from onnxgraft.precision import quantizing
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.fit import rotated, rotation
 from onnxgraft.precision.forms import FORMS
-from onnxgraft.precision.scheme import ALL, Scheme
+from onnxgraft.precision.scheme import ALL, Scheme, feedback_in
 from onnxgraft.targets.cpu import Cpu
 from tests.precision.models import feeds, with_weights
 from tests.support.oracle import noise, run
@@ -87,3 +87,15 @@ def test_one_scheme_for_every_granularity(bits, block, has_zero_point):
     assert grid.scales.shape == (8 // (block[0] or 8), 64 // (block[1] or 64))
     assert scheme.limits[0] <= codes.min() < codes.max() <= scheme.limits[1]
     assert abs(scheme.decoded(codes, grid) - matrix).mean() < 0.3 * abs(grid.scales).max()
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_rounding_errors_cancel_within_a_window(channels):
+    scheme, matrix = Scheme(8, is_paired=True), np.random.default_rng(0).uniform(0, 1, (64, 9 * channels))
+    grid = scheme.grid(matrix)
+    plain, codes = scheme.rounded(matrix, grid), scheme.rounded_by_window(matrix, grid, feedback_in((3, 3), 0.8))
+    # What a picture of one colour would give.
+    before, after = ((scheme.decoded(x, grid) - matrix).reshape(64, 9, -1).sum(1).std() for x in (plain, codes))
+    assert after < 0.6 * before
+    assert np.abs(codes[:, :-1:2].astype(int) + codes[:, 1::2]).max() <= 128
+    assert np.array_equal(scheme.rounded_by_window(matrix, grid, feedback_in((3, 3), 0)), plain)

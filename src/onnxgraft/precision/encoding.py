@@ -1,5 +1,6 @@
 """A layer's weights as they are stored."""
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ from onnxgraft.io.storage import Spill
 from onnxgraft.ir import Array, DType, Tensor
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit, rotated, rotation
-from onnxgraft.precision.scheme import Scheme, feedback_for
+from onnxgraft.precision.scheme import Scheme, feedback_for, feedback_in
+
+_LARGEST_WINDOW, _MOST_ALIKE = 256, 0.8
 
 
 class Encoded(NamedTuple):
@@ -58,13 +61,18 @@ class Encoder:
         feedback = None
         if scheme.block[1] and channels and all(use.is_matrix for use in layer.uses):
             feedback = feedback_for((channels.sample - channels.mean.astype(np.float32)) * gain)
-        parts = []
+        parts, in_window = [], None if scheme.block[1] else _feedback_in_window(fit)
         for slab in layer.slabs():
             matrix = equalizer.mix_weights(slab if equalizer.scale is None else slab * scale)
-            if feedback is None:
-                codes = scheme.rounded(matrix, grid := scheme.grid(_channels_last(matrix, fit.width, scheme)))
-            else:
+            # An integer convolution sums its window place by place, so those are the neighbours that it pairs.
+            by_place = matrix if scheme.block[1] else _regrouped(matrix, fit.width)
+            if feedback is not None:
                 codes, grid = scheme.rounded_with_feedback(matrix, feedback)
+            elif in_window is not None:
+                codes = scheme.rounded_by_window(by_place, grid := scheme.grid(by_place), in_window)
+                codes = _regrouped(codes, len(in_window))
+            else:
+                codes = scheme.rounded(matrix, grid := scheme.grid(by_place))
             exact, apart = matrix @ mean, slab[:, [] if equalizer.apart is None else equalizer.apart]
             parts.append((codes, grid.scales, apart, exact, scheme.decoded(codes, grid) @ mean if channels else exact))
         codes, scales, *others = map(np.concatenate, zip(*parts, strict=True))
@@ -75,8 +83,17 @@ class Encoder:
         return Encoded(stored, is_turned, scheme, scales, equalizer, *others)
 
 
-def _channels_last(matrix: Array, channels: int, scheme: Scheme) -> Array:
-    """An integer convolution sums its window place by place, so those are the neighbours that it pairs."""
-    if not scheme.is_paired or channels == matrix.shape[1]:
-        return matrix
-    return matrix.reshape(len(matrix), channels, -1).swapaxes(1, 2).reshape(matrix.shape)
+def _feedback_in_window(fit: Fit) -> Array | None:
+    """Neighbouring pixels are alike, so the errors of neighbouring weights can be made to cancel."""
+    uses, window = fit.layer.uses, fit.layer.tensor.shape[2:]
+    if any(use.kind is not Kind.CONVOLUTION for use in uses) or not 1 < math.prod(window) <= _LARGEST_WINDOW:
+        return None
+    seen = [(fit.setting.observed.channels.get(use.node), max(use.node["dilations"] or [1])) for use in uses]
+    alike = min(max(channels.alike, 0) ** apart if channels else 0 for channels, apart in seen)
+    # Later layers average, so what is smooth counts for more than it is there.
+    return feedback_in(window, min(math.sqrt(alike), _MOST_ALIKE))
+
+
+def _regrouped(matrix: Array, runs: int) -> Array:
+    """Its columns are so many runs. First comes the first column of each, then the second, and so on."""
+    return matrix.reshape(len(matrix), runs, -1).swapaxes(1, 2).reshape(matrix.shape)

@@ -43,6 +43,8 @@ class Channels:
     sample: Array
     # Whether there were rows with NaN or infinity besides, such as padding that is masked later.
     has_non_finite: bool
+    # The correlation of each row with the next.
+    alike: float
 
     @property
     def rows_per_run(self) -> float:
@@ -54,7 +56,8 @@ class Channels:
         rows = rows if is_finite.all() else rows[is_finite] if is_finite.any() else np.zeros_like(rows[:1])
         moments = (rows.mean(0, np.float64), np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
         chosen = np.linspace(0, len(rows) - 1, min(most_sampled, len(rows))).astype(int)
-        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen], not is_finite.all())
+        alike = np.einsum("ij,ij", rows[:-1], rows[1:], dtype=np.float64) / (moments[1].sum() * len(rows) or 1)
+        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen], not is_finite.all(), float(alike))
 
     @classmethod
     def pooled(cls, parts: Sequence["Channels"]) -> "Channels":
@@ -68,6 +71,7 @@ class Channels:
             np.average([part.mean_square for part in parts], 0, counts),
             np.concatenate([part.sample for part in parts]),
             any(part.has_non_finite for part in parts),
+            float(np.average([part.alike for part in parts], 0, counts)),
         )
 
 

@@ -1,5 +1,7 @@
 """How floats become small integers: choosing scales, rounding and decoding, for every granularity."""
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,11 +86,34 @@ class Scheme(NamedTuple):
                 errors[index] = columns[index] - (codes[index] - zero) * scale
         return codes.T, Grid(*(np.concatenate(parts, 1) for parts in zip(*grids, strict=True)))
 
+    def rounded_by_window(self, matrix: Array, grid: Grid, feedback: Array) -> Array:
+        """For a convolution's rows, which have all channels at one place of the window after another."""
+        levels = (matrix / grid.scales).reshape(len(matrix), len(feedback), -1).swapaxes(0, 1)
+        codes, (least, most) = np.empty_like(levels), self.limits
+        errors = np.empty(levels.shape, np.float32)
+        for place, wanted in enumerate(levels):
+            codes[place] = np.rint(wanted + np.tensordot(feedback[:place, place], errors[:place], 1)).clip(least, most)
+            errors[place] = wanted - codes[place]
+        rows: Array = codes.swapaxes(0, 1).reshape(matrix.shape)
+        if self.is_paired:
+            rows[:, 1::2] = rows[:, 1::2].clip(least - rows[:, :-1:2], -least - rows[:, :-1:2])
+        return rows.astype(np.int8)
+
 
 def feedback_for(inputs: Array) -> Array:
     """How much of the error in each column to add to each later one, so that they cancel on rows like these."""
     covariance = (inputs.T @ inputs).astype(np.float64)
     variances = np.diag(covariance)
     damping = _DAMPING * (variances + 0.1 * variances.mean()) + _TINY
-    upper = np.linalg.cholesky((covariance + np.diag(damping))[::-1, ::-1])[::-1, ::-1]
+    return _cancelling(covariance + np.diag(damping))
+
+
+def feedback_in(window: Sequence[int], alike: float) -> Array:
+    """The same for the places of a window, if neighbours have this correlation."""
+    axes = (_cancelling(alike ** np.abs(places - places[:, None])) for places in map(np.arange, window))
+    return functools.reduce(np.kron, axes)
+
+
+def _cancelling(covariance: Array) -> Array:
+    upper = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
     return np.asarray(upper / np.diag(upper), np.float32)

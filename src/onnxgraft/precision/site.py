@@ -108,7 +108,10 @@ class Site(NamedTuple):
             extra = encoded.exact_mean - (0 if is_shifted else encoded.rounded_mean)
             y = op.Add(y, (extra + (0 if constant is None else constant)).astype(np.float32))
         if (apart := encoded.equalizer.apart) is not None:
-            outliers = cast(op, op.Gather(self.x, apart, axis=-1), use.dtype, DType.FLOAT)
+            outliers = self.shop.once(
+                (use.x, id(apart), op.graph),
+                lambda: cast(op, op.Gather(self.x, apart, axis=-1), use.dtype, DType.FLOAT),
+            )
             y = op.Add(y, op.MatMul(outliers, stored.apart))
         y = cast(op, y, DType.FLOAT, use.dtype)
         y = op.Add(y, self.bias) if self.bias and constant is None else y

@@ -5,6 +5,7 @@ import numpy as np
 from onnxgraft.ir import DType, Value
 from onnxgraft.ops import Builder
 from onnxgraft.precision.fit import Equalizer, Fit
+from onnxgraft.precision.forms.by_tensor import ByTensor
 from onnxgraft.precision.forms.dynamic import Dynamic, Levels
 
 _TINY = np.float32(1e-30)
@@ -35,7 +36,8 @@ class ByRow(Dynamic):
         return super().declines(fit)
 
     def equalizer(self, fit: Fit) -> Equalizer:
-        return fit.closest
+        """Where no rougher form suits the layer, this one is the fastest, and sets no channels apart."""
+        return fit.equalizer if ByTensor().declines(fit) else fit.closest
 
     def noise(self, fit: Fit) -> float:
         return super().noise(fit) + fit.input_noise(self.equalizer(fit), by_row=True)

@@ -27,6 +27,8 @@ HALF = "float16"
 _INTERFACE, _STORAGE = "interface", "storage"
 # The share of a product's noise that comes from its weights, and of its time that float16 takes on a GPU.
 _NOISE_OF_WEIGHTS, _TIME = 1 / 3, 1 / 2
+# It stands in for infinity, of which rounding would make NaN.
+_HUGE = 1e30
 
 
 class HalfNarrowing:
@@ -118,9 +120,9 @@ class HalfNarrowing:
 
 def _rounded(op: Builder, x: Value) -> Value:
     """To the 11 bits of float16, in float (Veltkamp's splitting). The runtime would drop a pair of Casts."""
-    spread = op.Mul(x, np.float32(2**13 + 1))
-    rounded = op.Sub(spread, op.Sub(spread, x))
-    return op.Where(op.IsNaN(rounded), x, rounded)  # an infinity stays
+    finite = op.Clip(x, min=np.float32(-_HUGE), max=np.float32(_HUGE))
+    spread = op.Mul(finite, np.float32(2**13 + 1))
+    return op.Sub(spread, op.Sub(spread, finite))
 
 
 def _halves(nodes: Iterable[Node]) -> Iterator[Value]:
