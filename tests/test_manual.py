@@ -11,6 +11,7 @@ import onnxgraft
 from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
 from tests.precision.models import feeds, with_weights
+from tests.support.exports import save_photos, save_tokenizer, save_translator, sentences
 from tests.support.manual import DOCS, run_examples
 
 ROOT = DOCS.parent
@@ -44,13 +45,28 @@ def save_samples(folder, samples):
         np.savez(f"{folder}/{number:02}.npz", **arrays)
 
 
-def test_the_examples_on_quantising_and_debugging_run(cli):
+def save_embedder(folder):
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    text = f"({', '.join(f'int64[N,T] {name}' for name in names)}) => (float[N,T,64] y) {{ y = Gather(w, input_ids) }}"
+    Path(folder, "onnx").mkdir(parents=True)
+    onnx.save(with_weights(text, 17, w=(512, 64)), f"{folder}/onnx/model.onnx")
+    save_tokenizer(folder)
+    Path("sentences.txt").write_text("\n".join(sentences(4)))
+
+
+def test_the_examples_on_quantising_run(cli):
+    save_embedder("minilm")
+    save_translator("whisper-tiny")
+    Path("clips").mkdir()
+    shutil.copy("sentences.txt", "clips")
+    assert run_examples("quantize.md", cli) == 3
+
+
+def test_the_examples_on_debugging_run(cli):
     text = "(float[N,128] x) => (float[N,128] y) { a = MatMul(x, v)  b = Tanh(a)  y = MatMul(b, w) }"
-    onnx.save(with_weights(text, 17, v=(128, 128), w=(128, 128)), "model.onnx")
+    onnx.save(model := with_weights(text, 17, v=(128, 128), w=(128, 128)), "minilm.onnx")
     save_samples("samples", feeds(shape=(16, 128)))
-    assert run_examples("quantize.md", cli) == 2
-    Path("model.onnx").rename("minilm.onnx")
-    Path("small.onnx").rename("edited.onnx")
+    onnx.save(onnxgraft.quantize(model), "edited.onnx")
     assert run_examples("debugging.md", cli, failing="compare") == 3
 
 
@@ -59,20 +75,16 @@ def test_the_examples_on_shipping_run(cli):
     image = (
         "(float[N,3,H,W] x) => (float[N,64] y) { c = Conv<strides=[9,9]>(x, w)  p = GlobalMaxPool(c)  y = Flatten(p) }"
     )
-    onnx.save(with_weights(image, 17, w=(64, 3, 7, 7)), "resnet18.onnx")
-    pixels = np.random.default_rng(0).integers(0, 256, (4, 1, 30, 40, 4), np.uint8)
-    save_samples("photos", [{"pixels": photo} for photo in pixels])
-    names = ("input_ids", "attention_mask", "token_type_ids")
-    text = f"({', '.join(f'int64[N,T] {name}' for name in names)}) => (float[N,T,64] y) {{ y = Gather(w, input_ids) }}"
-    onnx.save(with_weights(text, 17, w=(512, 64)), "minilm.onnx")
-    sentences = [dict(zip(names, np.array([[[3, n, 9]], [[1, 1, 0]], [[0, 0, 0]]]), strict=True)) for n in range(4)]
-    save_samples("sentences", sentences)
+    Path("resnet18").mkdir()
+    onnx.save(with_weights(image, 17, w=(64, 3, 7, 7)), "resnet18/model.onnx")
+    save_photos("photos", 4)
+    save_embedder(".")
     assert run_examples("shipping.md", cli) == 7
-    assert onnxgraft.run("classifier.onnx", pixels[0])["classes"].shape == (1, 5)
-    mean = onnxgraft.run("minilm.onnx", sentences[0])["y"][:, :2].mean(1)
-    np.testing.assert_allclose(
-        onnxgraft.run("pooled.onnx", sentences[0])["embedding"], mean / np.linalg.norm(mean), 1e-5
-    )
+    assert onnxgraft.run("classifier.onnx", "photos/0.png")["classes"].shape == (1, 5)
+    ids, mask, types = np.array([[[3, 5, 9]], [[1, 1, 0]], [[0, 0, 0]]])
+    padded = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+    mean = onnxgraft.run("onnx/model.onnx", padded)["y"][:, :2].mean(1)
+    np.testing.assert_allclose(onnxgraft.run("pooled.onnx", padded)["embedding"], mean / np.linalg.norm(mean), 1e-5)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -42,3 +42,8 @@ def test_a_compressed_model_expands():
     whole = onnxgraft.expand(short)
     assert operators(whole) == ["Sin", "Neg", "Add"] * 4
     assert_equivalent(whole, short)
+
+
+def test_a_recording_gives_its_steps():
+    model = onnxgraft.load(FOLDER / "recording/counter.onnxtxt")
+    assert onnxgraft.run(model, FOLDER / "recording")["y"].tolist() == [0, 1, 2]

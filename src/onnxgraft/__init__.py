@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from onnxgraft.jobs.profile import profile
     from onnxgraft.jobs.prune import prune
     from onnxgraft.jobs.quantize import quantize
+    from onnxgraft.jobs.quantize_folder import quantize_folder
+    from onnxgraft.jobs.record import record
     from onnxgraft.jobs.run import run
 
 __version__ = "0.1.0"
@@ -49,6 +51,8 @@ __all__ = [
     "profile",
     "prune",
     "quantize",
+    "quantize_folder",
+    "record",
     "rule",
     "run",
 ]

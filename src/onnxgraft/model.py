@@ -56,6 +56,8 @@ class Model:
         self.source = ModelProto(producer_name="onnxgraft")
         # The external weights files that this came from, each with the model that it belongs to.
         self.weight_files: dict[Path, Path] = {}
+        # The file that this was loaded from. Its tokenizer and its settings lie near it.
+        self.origin: Path | None = None
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -94,7 +96,7 @@ class Model:
         model = Model(Cloner().graph(self.graph), ir_version=self.ir_version)
         model.functions = {key: Cloner().graph(function) for key, function in self.functions.items()}
         model.metadata, model.doc_string = dict(self.metadata), self.doc_string
-        model.source, model.weight_files = self.source, dict(self.weight_files)
+        model.source, model.weight_files, model.origin = self.source, dict(self.weight_files), self.origin
         return model
 
     @classmethod
@@ -154,16 +156,16 @@ class Model:
         check_arguments(Model.save, locals())
         self.write_files(output_path(path), external_data)
 
-    def write_files(self, path: Path, external_data: bool | None) -> list[Path]:
+    def write_files(self, path: Path, external_data: bool | None, weights_name: str = "") -> list[Path]:
         """Saves, and returns the files written."""
         external = bool(self.weight_files) if external_data is None else external_data
-        return saving.save(self._write, path, external, self.weight_files)
+        return saving.save(self._write, path, external, self.weight_files, weights_name)
 
     def __deepcopy__(self, _: object) -> Model:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (Pickled.of(self._write), self.weight_files)
+        return _unpickled, (Pickled.of(self._write), self.weight_files), {"origin": self.origin}
 
     def __copy__(self) -> Model:
         """Shares the graphs, as a shallow copy should. Without this, `copy.copy` would pickle."""
@@ -213,4 +215,5 @@ def load(path: str | os.PathLike[str]) -> Model:
     except GraftError as error:
         raise GraftError(f"{path}: {error}") from None
     model.weight_files = dict.fromkeys(file.external.paths, entry_of(Path(path)))
+    model.origin = entry_of(Path(path))
     return model

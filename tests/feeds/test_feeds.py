@@ -1,4 +1,5 @@
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import soundfile
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from onnxgraft.feeds.feed import feeds_for
+from onnxgraft.feeds.feed import feeds_for, spread
 from tests.support.oracle import parse
 
 
@@ -43,11 +44,11 @@ def test_messages_name_the_file_and_the_input(tmp_path):
         feeds_for(image, [tmp_path])
     np.savez(tmp_path / "a.npz", x=np.ones((1, 3, 8, 9)))
     soundfile.write(tmp_path / "b.wav", np.zeros(800), 8000)
-    arrays, sound = feeds_for(image, [tmp_path])
+    [arrays] = feeds_for(image, [tmp_path])
     with pytest.raises(GraftError, match=r"a\.npz: the input 'x' is"):
         arrays.inputs()
     with pytest.raises(GraftError, match=r"b\.wav: this is sound, but the model takes 'x'"):
-        sound.inputs()
+        feeds_for(image, tmp_path / "b.wav")
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,18 @@ def test_objects_and_cut_files_are_called_so(tmp_path):
     for name, cause in (("a.npz", "Python objects"), ("b.npy", "Python objects"), ("c.npz", "cut short")):
         with pytest.raises(GraftError, match=f"{name}: .*{cause}"):
             feeds_for(model(), tmp_path / name)[0].inputs()
+
+
+def test_samples_are_spread_over_all_and_over_alternating_kinds():
+    chosen, total = spread(iter(range(5000)), 32)
+    assert (len(chosen), total, chosen == sorted(chosen)) == (32, 5000, True)
+    assert np.diff([0, *chosen, 5000]).max() < 2 * 5000 / 32
+    assert 10 <= sum(number % 2 for number in chosen) <= 22
+
+
+def test_samples_may_lie_in_folders_within(tmp_path):
+    for name in ("cats/a.npy", "dogs/b.npy", ".ipynb_checkpoints/c.npy"):
+        (tmp_path / name).parent.mkdir()
+        np.save(tmp_path / name, np.ones(3))
+    (tmp_path / "README.txt").write_text("Two classes.")
+    assert [Path(feed.label).name for feed in feeds_for(model(), tmp_path)] == ["a.npy", "b.npy"]

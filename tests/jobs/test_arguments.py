@@ -16,10 +16,11 @@ def test_no_wrong_argument_raises_anything_but_a_graft_error(job):
     names = list(inspect.signature(job).parameters)
     second = {"merge": MODEL, "compare": MODEL, "run": {"x": np.ones((1, 1), np.float32)}}
     models = [MODEL, second[job.__name__]] if job.__name__ in second else [MODEL]
+    models = ["missing", "out"] if job is onnxgraft.quantize_folder else models
     for wrong in (object(), [object()], {"b": object()}, 1j):
         with pytest.raises(GraftError):
             job(wrong, *models[1:])
-        for name in names[1 + (job.__name__ in ("compare", "run")) :]:
+        for name in names[1 + (job.__name__ in ("compare", "run", "quantize_folder")) :]:
             with pytest.raises(GraftError):
                 job(*models, **{name: wrong})
 

@@ -271,7 +271,6 @@ def test_bad_input_is_named_and_leaves_the_old_output(cli, model, name, data, me
     [
         ("fbank.onnx none.wav -o out.npy", "none.wav: No such file"),
         ("fbank.onnx none.npz -o out.npy", "none.npz: No such file"),
-        ("fbank.onnx . -o out.npy", "error: .: "),
         ("a.wav fbank.onnx -o out.npy", "error: a.wav: "),
         ("fbank.onnx a.wav -o none/out.npy", "the folder none does not exist"),
         ("fbank.onnx a.wav -o ark:.", "it is a folder"),

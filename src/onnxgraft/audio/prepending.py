@@ -34,6 +34,13 @@ class _Wanted(NamedTuple):
 
 def prepended(build: Callable[[bool], ModelProto], rest: Model, *, lengths: bool) -> Model:
     """`build` makes the front end, with lengths or without. `rest` is used up."""
+    front, names = feeding(build, rest, lengths=lengths)
+    rest.metadata |= front.metadata
+    return merge_models([front, rest], list(enumerate(names)), None, None, None, None, None, None)
+
+
+def feeding(build: Callable[[bool], ModelProto], rest: Model, *, lengths: bool) -> tuple[Model, list[str]]:
+    """The front end with its outputs as `rest` takes them, and the input for each. The features come first."""
     front = Model.from_proto(build(False))
     ours, theirs, features = Sound.of(front), Sound.of(rest), front.graph.outputs[0]
     assert ours
@@ -56,9 +63,7 @@ def prepended(build: Callable[[bool], ModelProto], rest: Model, *, lengths: bool
         if not lengths and len(front.graph.inputs) > 1:
             _drop_lengths(op)
         front.graph.outputs = [op.Cast(value, to=target.dtype) for target, value in fed.items()]
-    rest.metadata |= front.metadata
-    connections = [(index, target.name) for index, target in enumerate(fed)]
-    return merge_models([optimized(front.copy), rest], connections, None, None, None, None, None, None)
+    return optimized(front.copy), [target.name for target in fed]
 
 
 def _wanted(model: Model, rank: int) -> _Wanted:

@@ -3,7 +3,6 @@
 Each is a function whose keywords are the extractor's settings, with their defaults.
 """
 
-import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +24,7 @@ from onnxgraft.audio.sizes import between, fitted, size_of
 from onnxgraft.audio.spectrograms import centred_window, emphasised, log_mel_power, spectrogram, whisper_front_end
 from onnxgraft.errors import GraftError, about
 from onnxgraft.interface.sound import MAX_SAMPLE_RATE, Sound
-from onnxgraft.io.signatures import HEAD_BYTES, describe_lookalike
+from onnxgraft.io.settings import read_settings
 from onnxgraft.ir import Value
 from onnxgraft.model_builder import ModelBuilder
 
@@ -60,8 +59,8 @@ def preprocessor(path: str | os.PathLike[str], *, lengths: bool = False) -> Mode
         lengths: Take a padded batch with its `lengths`, and also give `feature_lengths`.
     """
     file = config_file(Path(path))
+    settings = read_settings(file)
     with about(file):
-        settings = _read(file)
         build = _extractor(settings.pop(_TYPE, None), settings)
         for name, fixed in _FIXED.items():
             if name not in build.__annotations__ and (given := settings.pop(name, fixed)) != fixed:
@@ -80,19 +79,6 @@ def _idle_settings() -> set[str]:
 
 def config_file(path: Path) -> Path:
     return path / CONFIG_NAME if path.is_dir() else path
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        data = path.read_bytes()
-        settings = json.loads(data)
-    except OSError as error:
-        raise GraftError(error.strerror) from None
-    except (ValueError, RecursionError) as error:
-        raise GraftError(f"this is no JSON: {describe_lookalike(data[:HEAD_BYTES]) or error}") from None
-    if not isinstance(settings, dict):
-        raise GraftError(f"this is no {CONFIG_NAME}: it holds no settings by name")
-    return settings
 
 
 def _extractor(kind: object, settings: dict[str, Any]) -> Callable[..., ModelProto]:

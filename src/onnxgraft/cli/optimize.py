@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from onnxgraft.cli import console, options, summary
+from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.tolerances import require_tolerances
-from onnxgraft.model import load
+from onnxgraft.model import Model, load
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.rules import RULES
@@ -30,12 +32,9 @@ def _names(flag: str, text: str) -> object:
 
 
 def command(
-    model: options.ModelPath,
-    out: Annotated[
-        Path | None,
-        typer.Argument(metavar="[OUT]", help="The same as -o OUT.", parser=options.output_file, show_default=False),
-    ] = None,
-    output: Annotated[Path | None, options.output_option()] = None,
+    model: options.ModelOrFolder,
+    out: Annotated[str | None, typer.Argument(metavar="[OUT]", help="The same as -o OUT.", show_default=False)] = None,
+    output: Annotated[str | None, options.FILE_OR_FOLDER] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="Convert to this opset.")] = None,
     input_shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME:1,3,224,224", help="Fix an input's sizes; -1 leaves one open.")
@@ -71,14 +70,14 @@ def command(
 
     Example: onnxgraft optimize model.onnx -o small.onnx --check
     """
-    target = output or out
-    if target is None or (output and out):
+    if (name := output or out) is None or (output and out):
         raise typer.BadParameter("name the file to write once, as -o OUT", param_hint="--output")
+    target = options.output_for(model, name)
     require_tolerances(atol, rtol)
     shapes = dict(map(_parse_shape, input_shape or ()))
-    source = options.open_model(model, quiet=quiet)
+    export = Export(model, target) if model.is_dir() else None
+    source = next(iter(export.models.values())) if export else options.open_model(model, quiet=quiet)
     feeds = options.feeds(feed, output=target)
-    before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     asked = Options(
         opset=opset,
         input_shapes=shapes,
@@ -94,6 +93,13 @@ def command(
         write_shapes=write_shapes,
     )
     checked, unused = check or (feeds, atol, rtol) != (None,) * 3, [source]
+    if export:
+        from onnxgraft.jobs.folders.optimizing import Terms, optimized_models
+
+        results = optimized_models(export, asked, Terms(feeds, atol, rtol) if checked else None)
+        _whole_folder(export, target, results, external_data, checked=checked, as_json=as_json, quiet=quiet)
+        return
+    before, bytes_before = summary.running_counts(source), summary.bytes_on_disk(model, source)
     with options.about(model), console.working(f"Optimising {model}", quiet=quiet):
         # Nothing else needs the loaded model, so it is not copied. A second attempt loads it again.
         result = optimized(lambda: unused.pop() if unused else load(model), asked)
@@ -104,8 +110,7 @@ def command(
     bytes_after = options.write_model(result, target, external_data=external_data, quiet=quiet)
     after = summary.running_counts(result)
     if as_json:
-        sides = {"before": (before, bytes_before), "after": (after, bytes_after)}
-        figures = {k: {"nodes": ops.total(), "bytes": size, "operators": ops} for k, (ops, size) in sides.items()}
+        figures = {"before": _figures(before, bytes_before), "after": _figures(after, bytes_after)}
         console.result_json({"output": str(target), **figures, "checked": checked})
     elif not quiet:
         totals = [
@@ -119,6 +124,41 @@ def command(
             console.result(
                 f"Its nodes carry {console.in_bytes(notes)} of notes, such as stack traces; --strip removes them."
             )
+
+
+def _figures(operators: Counter[str], size: int) -> dict[str, Any]:
+    return {"nodes": operators.total(), "bytes": size, "operators": operators}
+
+
+def _whole_folder(
+    export: Export,
+    output: Path,
+    results: Iterator[tuple[Path, Model]],
+    external_data: bool | None,
+    *,
+    checked: bool,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    figures = {}
+    with console.working(f"Optimising {export.folder}", quiet=quiet), export.writing(external_data) as write:
+        for file, result in results:
+            source = export.models[file]
+            figures[file.as_posix()] = {
+                "before": _figures(summary.running_counts(source), summary.bytes_on_disk(export.folder / file, source)),
+                "after": _figures(summary.running_counts(result), write(file, result)),
+            }
+    if as_json:
+        console.result_json({"output": str(output), "models": figures, "checked": checked})
+    elif not quiet:
+        rows = [
+            (file, *(side["nodes"] for side in sides.values()), *(console.in_bytes(x["bytes"]) for x in sides.values()))
+            for file, sides in figures.items()
+        ]
+        console.table([("Model", "Nodes before", "after", "Size before", "after"), *rows], "<>>>>")
+        if checked:
+            console.result("Their outputs match the originals'.")
+        summary.print_folder_written(export, output)
 
 
 def _changed(before: Counter[str], after: Counter[str]) -> list[tuple[str, int, int]]:

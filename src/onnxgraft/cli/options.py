@@ -28,6 +28,13 @@ def output_option(text: str = "The file to write.") -> Any:
     return typer.Option("--output", "-o", metavar="OUT", help=text, parser=output_file, show_default=False)
 
 
+def output_for(model: Path, name: str) -> Path:
+    """For a command that also takes a folder of models, and then writes a folder."""
+    if not model.exists() and (name.endswith("/") or Path(name).is_dir()):
+        raise GraftError(f"{model}: there is no such folder")
+    return Path(name) if model.is_dir() else output_file(name)
+
+
 def _share(text: str) -> float:
     try:
         share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
@@ -48,6 +55,12 @@ def _tolerance_option(text: str) -> Any:
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.", show_default=False)]
 Output = Annotated[Path, output_option()]
+ModelOrFolder = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file, or an exported folder.", show_default=False)
+]
+FILE_OR_FOLDER = typer.Option(
+    "--output", "-o", metavar="OUT", help="The file, or the folder, to write.", show_default=False
+)
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ExternalData = Annotated[
@@ -63,7 +76,7 @@ Feed = Annotated[
     typer.Option(
         "--feed",
         metavar="PATH",
-        help="Inputs: an .npz file of arrays by name, an .npy file, sound, or a folder of them. May be repeated.",
+        help="Text, a picture, sound, an .npz or .npy file, a folder of them, or a recording. May be repeated.",
     ),
 ]
 Atol = Annotated[float | None, _tolerance_option("Absolute tolerance; 1e-4 for float32 by default.")]
@@ -129,15 +142,24 @@ def measures(given: Iterable[str] | None) -> dict[str, str] | str | None:
 
 
 def feeds(paths: list[Path] | None, *, output: Path | None = None) -> list[Path] | None:
-    """The files of `--feed`, none of which may be the `output`."""
-    if not paths:
-        return None
-    from onnxgraft.feeds.readers import files_in  # most runs have none, and are quicker without
+    """Of `--feed`. None of their samples may be the `output`."""
+    for path in paths or ():
+        if not path.exists():
+            raise GraftError(f"{path}: there is no such file or folder")
+        if output:
+            spare_inputs(output, [path])
+            spare_samples(output, path)
+    return paths or None
 
-    files = [file for path in paths for file in files_in(path)]
-    if output:
-        spare_inputs(output, files)
-    return files
+
+def spare_samples(output: Path, folder: Path) -> None:
+    from onnxgraft.feeds.readers import READERS  # most runs have no feed, and are quicker without
+
+    if (
+        any(output.suffix.lower() in reader.suffixes for reader in READERS)
+        and folder.resolve() in output.resolve().parents
+    ):
+        spare_inputs(output, [output])
 
 
 def open_model(path: Path, *, quiet: bool = False) -> Model:

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from onnxgraft.cli import console, names, options, summary
+from onnxgraft.jobs.folders.export import Export
+from onnxgraft.jobs.folders.quantizing import FolderQuantizer
 from onnxgraft.precision.forms.half import HALF
 from onnxgraft.precision.quantizing import BUDGETS, Outcome, Request, quantize_model
 
@@ -15,8 +17,8 @@ _MOST_ROWS = 5
 
 
 def command(
-    model: options.ModelPath,
-    output: options.Output,
+    model: options.ModelOrFolder,
+    target: Annotated[str, options.FILE_OR_FOLDER],
     to: Annotated[str, typer.Option(metavar="TYPE", help="int8, int4 or float16.")] = "int8",
     feed: options.Feed = None,
     max_error: Annotated[
@@ -37,10 +39,18 @@ def command(
 
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
+    output = options.output_for(model, target)
+    request = Request(
+        to.lower(), options.feeds(feed, output=output), max_error, options.measures(measure), (), reduce_range
+    )
+    if model.is_dir():
+        export = Export(model, output)
+        kept = options.words(keep, [name for one in export.models.values() for name in names.with_commas(one)])
+        _whole_folder(export, output, request._replace(keep=kept), external_data, as_json=as_json, quiet=quiet)
+        return
     source = options.open_original(model, output, quiet=quiet)
-    feeds, before = options.feeds(feed, output=output), summary.bytes_on_disk(model, source)
-    kept = options.words(keep, names.with_commas(source))
-    request = Request(to.lower(), feeds, max_error, options.measures(measure), kept, reduce_range)
+    before = summary.bytes_on_disk(model, source)
+    request = request._replace(keep=options.words(keep, names.with_commas(source)))
     with options.about(model), console.working(f"Quantising {model}", quiet=quiet) as say:
         outcome = quantize_model(source, request, say)
         times = outcome.latencies() if outcome.latencies and (as_json or not quiet) else None
@@ -55,6 +65,52 @@ def command(
         console.result(f"Wrote {console.plain(output)}.")
 
 
+def _whole_folder(
+    export: Export, output: Path, request: Request, external_data: bool | None, *, as_json: bool, quiet: bool
+) -> None:
+    figures: dict[str, dict[str, Any]] = {}
+    rows: list[tuple[object, ...]] = [("Model", "Before", "After", "Speed", "Error", "")]
+    with console.working(f"Quantising {export.folder}", quiet=quiet) as say:
+        quantizer = FolderQuantizer(export, request, say)
+        with export.writing(external_data) as write:
+            for file, outcome in quantizer.outcomes():
+                source, times = (
+                    export.models[file],
+                    outcome.latencies() if outcome.latencies and (as_json or not quiet) else None,
+                )
+                sizes = summary.bytes_on_disk(export.folder / file, source), write(file, outcome.model)
+                opsets = source.opsets.get("", 0), outcome.model.opsets.get("", 0)
+                figures[file.as_posix()] = _figures(outcome, sizes, times, opsets)
+                speed = f"{times[0] / times[1]:.1f}" if times else "-"
+                rows.append((file, *map(console.in_bytes, sizes), speed, *(_error(outcome) or ("-", ""))))
+    if as_json:
+        console.result_json(
+            {"output": str(output), "to": request.to, "end_to_end": quantizer.is_end_to_end, "models": figures}
+        )
+    elif not quiet:
+        console.table(rows, "<>>>><")
+        console.result()
+        if outcome.samples is None:
+            console.result("The error is unmeasured. Add --feed to bound it.")
+        elif quantizer.is_end_to_end:
+            console.result(f"Errors are end to end, on what the original generates from {_samples(*outcome.samples)}.")
+        else:
+            console.result(
+                f"Each model is measured alone, {'the last ' * (len(rows) > 2)}on {_samples(*outcome.samples)}."
+            )
+        summary.print_folder_written(export, output)
+
+
+def _error(outcome: Outcome) -> tuple[str, str] | None:
+    return next(
+        ((f"{error:.2%}", f"in {place}: the {place.measure.description}") for place, error in outcome.readings), None
+    )
+
+
+def _samples(used: int, total: int) -> str:
+    return f"{used:,}{f' of the {total:,}' * (used < total)} sample{'s' * (total != 1)}"
+
+
 def _figures(
     outcome: Outcome, sizes: tuple[int, int], times: tuple[float, float] | None, opsets: tuple[int, int]
 ) -> dict[str, Any]:
@@ -65,6 +121,7 @@ def _figures(
         "worst_output": worst and worst.place.output,
         "measure": worst and worst.place.measure.name,
         "same_best": outcome.same_best,
+        "samples": outcome.samples and dict(zip(("used", "given"), outcome.samples, strict=True)),
         "forms": outcome.forms,
         "costliest": [{"name": name, "form": form, "error": alone} for name, form, alone in outcome.costliest],
         "left": [weights._asdict() for weights in outcome.left],
@@ -78,8 +135,8 @@ def _print(
     if times:
         speed = f"{times[0] / times[1]:.1f} times as fast, on one thread"
         rows.append(("Latency", *map(console.in_seconds, times), speed))
-    for place, error in outcome.readings[:1]:
-        rows.append(("Error", "0", f"{error:.2%}", f"in {place}: the {place.measure.description}"))
+    if error := _error(outcome):
+        rows.append(("Error", "0", *error))
     if outcome.same_best is not None:
         rows.append(("Same best class", "100%", f"{outcome.same_best:.1%}", ""))
     if opsets[0] != opsets[1]:
@@ -104,7 +161,9 @@ def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str
 
 
 def _advise(outcome: Outcome, model: Path, output: Path, budget: float) -> None:
-    if outcome.latencies is None:
+    if outcome.samples:
+        console.result(f"Used {_samples(*outcome.samples)}.")
+    else:
         words = shlex.join(
             ["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES", "--max-error", str(budget)]
         )

@@ -11,7 +11,6 @@ from onnxgraft.cli import console, options
 from onnxgraft.cli.progress import Tally
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.ivectors import Ivectors
-from onnxgraft.feeds.readers import reader_for
 from onnxgraft.jobs.running.batches import Batches, Item
 from onnxgraft.jobs.running.results import Result, files_of, writing
 from onnxgraft.jobs.running.runner import Runner, Settings
@@ -26,7 +25,7 @@ def command(
         str,
         typer.Argument(
             metavar="INPUT",
-            help="A sound file, an .npy file, an .npz file of arrays by input name, or Kaldi's ark:FILE or scp:FILE.",
+            help="Sound, a picture, text, an .npy or .npz file, a folder of such, or Kaldi's ark:FILE or scp:FILE.",
             show_default=False,
         ),
     ],
@@ -50,7 +49,7 @@ def command(
     allow_pipes: options.AllowPipes = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Run a model in ONNX Runtime on sound, arrays or Kaldi's tables.
+    """Run a model in ONNX Runtime on sound, pictures, text, arrays or Kaldi's tables.
 
     Example: onnxgraft run asr.onnx hello.wav -o scores.npy
     """
@@ -62,7 +61,8 @@ def command(
         )
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
             runner = runner_for(loaded, Settings(sample_rate, channel, threads, options.words(providers)))
-            runner.intake.require_inputs(by_name=reader_for(source).by_name, has_ivectors=bool(ivectors))
+            if table:
+                runner.intake.require_inputs(by_name=False, has_ivectors=bool(ivectors))
             batches = Batches(runner) if batch > 1 and table else None
         vectors, tally = Ivectors(ivectors, allow_pipes), Tally(quiet=quiet)
         if table:
@@ -90,6 +90,7 @@ def _spare_inputs(output: str, source: str, others: list[Path]) -> None:
     inputs = list(tables.files_behind(source))
     same_kind = _kind(source) == _kind(output) != "scp"
     for index, path in enumerate(files_of(output)):
+        options.spare_samples(path, Path(source))
         options.spare_inputs(path, [*inputs[same_kind and index == 0 :], *others])
 
 

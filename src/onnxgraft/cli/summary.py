@@ -7,6 +7,7 @@ from pathlib import Path
 from onnxgraft.cli import console
 from onnxgraft.ir import Graph, Node
 from onnxgraft.ir.calls import callee
+from onnxgraft.jobs.folders.export import Export
 from onnxgraft.model import Model
 
 
@@ -65,3 +66,10 @@ def report_structure(before: Model, after: Model, output: Path, *, as_json: bool
         rows = [(key.replace("_", " ").capitalize(), old[key], new[key]) for key in old]
         console.table([("", "before", "after"), *rows], "<>>")
         console.result(f"Wrote {console.plain(output)}.")
+
+
+def print_folder_written(export: Export, output: Path) -> None:
+    if export.left:
+        console.result(console.plain(f"Copied as they are: {', '.join(map(str, export.left))}."))
+    count = len(export.others)
+    console.result(f"Wrote {console.plain(output)}, with {count:,} other file{'s' * (count != 1)} copied.")

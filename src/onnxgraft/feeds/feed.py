@@ -1,87 +1,143 @@
 """What `--feed` and `feed=` take, as inputs that can be gone through again and again, one in memory at a time."""
 
 import functools
+import heapq
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from onnxgraft.errors import GraftError, GraftWarning, about
-from onnxgraft.feeds.intake import Arrays, Intake, Sample
-from onnxgraft.feeds.readers import SOUND, files_in, reader_for
+from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.intake import Arrays, Intake, Pieces, Steps
+from onnxgraft.feeds.listening import extractor_of
+from onnxgraft.feeds.readers import ARRAY, ARRAYS, SOUND, Source, labelled, may_hear, reader_for, require_suited
+from onnxgraft.feeds.recorded import recorded_in
+from onnxgraft.feeds.sample_folders import samples_in
 from onnxgraft.feeds.shelf import Shelf
-from onnxgraft.interface.inputs import may_be_waveform
 from onnxgraft.model import Model
+from onnxgraft.runtime.recording.recorder import evenly
 
-_USUAL_RATE = 16000
+_USUAL_RATE, _MOST_STEPS = 16000, 512
 
 AnyFeed: TypeAlias = Arrays | str | os.PathLike[str] | Iterable[Arrays | str | os.PathLike[str]]
+T = TypeVar("T")
 
 
 class Feed(NamedTuple):
-    """The checked inputs of one run. `label` names them in messages."""
+    """The checked inputs of one run, and of any that follow it with its state. `label` names them in messages."""
 
     label: str
-    inputs: Callable[[], dict[str, Any]]
+    steps: Callable[[], Sequence[dict[str, Any]]]
+    # For a part of a pipeline: the inputs that are otherwise, once the parts before it are quantised.
+    handed_on: Callable[[], dict[str, Any]] = dict
+
+    @classmethod
+    def of(cls, label: str, inputs: Callable[[], dict[str, Any]]) -> "Feed":
+        """For a single run."""
+        return cls(label, lambda: [inputs()])
+
+    def inputs(self) -> dict[str, Any]:
+        return self.steps()[0]
+
+
+class Sampled(NamedTuple):
+    """Some feeds, of so many."""
+
+    feeds: list[Feed]
+    total: int
+
+
+def spread(items: Iterable[T], most: int) -> tuple[list[T], int]:
+    """So many at most, in order and from all parts, and how many there were. Only they are ever in memory."""
+    count = itertools.count()
+    chosen = heapq.nsmallest(most, zip(items, count, strict=False), key=lambda pair: evenly(pair[1]))
+    return [item for item, _ in sorted(chosen, key=lambda pair: pair[1])], next(count)
 
 
 def feeds_for(model: Model, feed: AnyFeed, ignoring: Container[str] = ()) -> list[Feed]:
     """Files are read when their turn comes. `ignoring` are arrays for inputs that the model no longer has."""
-    if isinstance(feed, bytes) or not isinstance(feed, Iterable | os.PathLike):
-        raise GraftError(f"`feed` takes arrays by input name, a path or an iterable of such, not {type(feed).__name__}")
-    sources = list(_sources(feed))
-    if not sources:
+    feeds = list(_Opener(model, ignoring).feeds(feed))
+    if not feeds:
         raise GraftError("`feed` is empty")
-    intake = _intake(model, has_sound=any(read is None and reader_for(name) is SOUND for name, read in sources))
-
-    def checked(sample: Sample) -> dict[str, Any]:
-        if isinstance(sample, Mapping):
-            sample = {name: data for name, data in sample.items() if name not in ignoring}
-        return intake.checked(sample)
-
-    def inputs(label: str, read: Callable[[], Arrays] | None) -> dict[str, Any]:
-        with about(label):
-            if read:
-                return checked(read())
-            _require_reader(intake, label)
-        with reader_for(label).open(intake, label, False) as sample:
-            return checked(sample)
-
-    return [Feed(label, functools.partial(inputs, label, read)) for label, read in sources]
+    return feeds
 
 
-def _sources(feed: AnyFeed) -> Iterator[tuple[str, Callable[[], Arrays] | None]]:
-    """The label of each, and how to get its arrays; or its path, and None."""
-    is_single = isinstance(feed, Mapping | str | os.PathLike)
-    items: Any = [feed] if is_single else feed
-    # A generator can be read only once, so what it gives waits on disk.
-    shelf = None if isinstance(items, Sequence) else Shelf()
-    for number, item in enumerate(items, 1):
-        label = "the feed" if is_single else f"feed {number}"
-        if isinstance(item, str | os.PathLike):
-            yield from ((str(file), None) for file in files_in(Path(item)))
-        elif isinstance(item, Mapping):
-            yield label, shelf.put(dict(item)) if shelf else functools.partial(dict, item)
-        else:
-            raise GraftError(f"{label} is {type(item).__name__}, and not arrays by input name")
+def sampled_feeds(model: Model, feed: AnyFeed, most: int) -> Sampled:
+    feeds, total = spread(_Opener(model, ()).feeds(feed), most)
+    if not feeds:
+        raise GraftError("`feed` is empty")
+    return Sampled(feeds, total)
 
 
-def _intake(model: Model, *, has_sound: bool) -> Intake:
-    intake = Intake(model)
-    match intake.inputs:
-        case [value] if has_sound and not intake.sound and value.dtype and value.dtype.is_float:
-            if may_be_waveform(value):
-                message = f"the model does not record its sample rate, so it gets sound at {_USUAL_RATE} Hz"
-                warnings.warn(message, GraftWarning, stacklevel=1)
-                return Intake(model, _USUAL_RATE)
-    return intake
+class _Opener:
+    def __init__(self, model: Model, ignoring: Container[str]) -> None:
+        self._intake, self._ignoring = Intake(model), ignoring
 
+    @functools.cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf()
 
-def _require_reader(intake: Intake, path: str) -> None:
-    reader = reader_for(path)
-    is_unheard = Path(path).suffix.lower() in SOUND.suffixes and not intake.takes_waveform
-    if is_unheard or not (reader.by_name or len(intake.inputs) == 1):
-        listed = ", ".join(f"{value.name!r} ({value.known})" for value in intake.inputs)
-        kind = "sound" if reader is SOUND else "one array"
-        raise GraftError(f"this is {kind}, but the model takes {listed or 'nothing'}: give an .npz file")
+    @functools.cached_property
+    def _hearing(self) -> Intake:
+        if self._intake.sound or not may_hear(self._intake) or extractor_of(self._intake):
+            return self._intake
+        message = f"the model does not record its sample rate, so it gets sound at {_USUAL_RATE} Hz"
+        warnings.warn(message, GraftWarning, stacklevel=1)
+        return Intake(self._intake.model, _USUAL_RATE)
+
+    def feeds(self, feed: AnyFeed) -> Iterator[Feed]:
+        if isinstance(feed, bytes) or not isinstance(feed, Iterable | os.PathLike):
+            kind = type(feed).__name__
+            raise GraftError(f"`feed` takes arrays by input name, a path or an iterable of such, not {kind}")
+        is_single = isinstance(feed, Mapping | str | os.PathLike)
+        items: Any = [feed] if is_single else feed
+        for number, item in enumerate(items, 1):
+            label = "the feed" if is_single else f"feed {number}"
+            if isinstance(item, str | os.PathLike):
+                yield from self._at(Path(item))
+            elif isinstance(item, Mapping):
+                # A generator can be read only once, so what it gives waits on disk.
+                read = functools.partial(dict, item) if isinstance(items, Sequence) else self._shelf.put(dict(item))
+                yield self._feed(self._intake, Source(label, functools.partial(labelled, label, read)))
+            else:
+                raise GraftError(f"{label} is {type(item).__name__}, and not arrays by input name")
+
+    def _at(self, path: Path) -> Iterator[Feed]:
+        if not path.exists():
+            raise GraftError(f"{path}: there is no such file or folder")
+        if recorded := recorded_in(path, self._intake.model):
+            yield from (self._feed(self._intake, source, is_slow=True) for source in recorded)
+            return
+        for file in samples_in(self._intake, path) if path.is_dir() else [path]:
+            reader = reader_for(self._intake, file)
+            # Under another suffix it may be one of Kaldi's matrices.
+            may_be_matrix = reader is SOUND and file.suffix.lower() not in SOUND.suffixes
+            if not (may_be_matrix and ARRAY.suits(self._intake)):
+                require_suited(self._intake, reader, str(file))
+            intake = self._hearing if reader is SOUND else self._intake
+            for source in reader.sources(intake, str(file), False):
+                yield self._feed(intake, source, is_slow=reader not in (ARRAYS, ARRAY))
+
+    def _feed(self, intake: Intake, source: Source, *, is_slow: bool = False) -> Feed:
+        """What `is_slow` to read is read once, and then waits on disk."""
+
+        def checked(step: Arrays | Pieces) -> dict[str, Any]:
+            if isinstance(step, Mapping):
+                step = {name: data for name, data in step.items() if name not in self._ignoring}
+            return intake.checked(step)
+
+        def steps() -> list[dict[str, Any]]:
+            with source.open() as sample:
+                given = itertools.islice(sample.steps, _MOST_STEPS) if isinstance(sample, Steps) else [sample]
+                return list(map(checked, given))
+
+        @functools.cache
+        def shelved() -> Callable[[], list[dict[str, Any]]]:
+            return self._shelf.put(steps())
+
+        def from_shelf() -> list[dict[str, Any]]:
+            return shelved()()
+
+        return Feed(source.label, from_shelf if is_slow else steps)

@@ -34,7 +34,7 @@ def generated_runs(
         except GraftError as error:
             failures.append(error)
             continue
-        yield Feed("generated inputs", inputs), outputs
+        yield Feed.of("generated inputs", inputs), outputs
         if (runs := runs + 1) == 2:
             return
     if not runs:

@@ -1,8 +1,8 @@
 """The one way into a model: from a sample to its inputs, checked."""
 
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -12,7 +12,9 @@ from onnxgraft.feeds import tables
 from onnxgraft.feeds.arrays import out_of_range
 from onnxgraft.feeds.sound import Channel, read_sound
 from onnxgraft.interface.inputs import IVECTOR, KALDI_KEY, LENGTHS, lengths_input, may_be_waveform, required_inputs
-from onnxgraft.interface.sound import Sound, require_float_samples, warn_if_unscaled
+from onnxgraft.interface.sound import DETAILS_KEY, Sound, require_float_samples, warn_if_unscaled
+from onnxgraft.interface.state import Carried
+from onnxgraft.interface.streaming import METADATA_KEY
 from onnxgraft.ir import Array, Value
 from onnxgraft.model import Model
 
@@ -25,7 +27,14 @@ class Pieces(NamedTuple):
     pieces: Iterable[Array]
 
 
-Sample: TypeAlias = Arrays | Pieces
+class Steps(NamedTuple):
+    """The inputs of consecutive runs, by name. In the later ones some are `Carried`."""
+
+    steps: Iterable[Mapping[str, Any]]
+
+
+Sample: TypeAlias = Arrays | Pieces | Steps
+T = TypeVar("T")
 
 
 class Intake:
@@ -34,14 +43,25 @@ class Intake:
     def __init__(
         self, model: Model, sample_rate: int | None = None, channel: Channel = None, driven: Container[str] = ()
     ) -> None:
-        self.model, self.sound, self._channel, self._driven = model, Sound.of(model), channel, driven
+        self.model, self.sound, self.channel, self._driven = model, Sound.of(model), channel, driven
         if sample_rate:
             self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
         self.lengths = lengths_input(model)
         self.inputs = [v for v in required_inputs(model) if v is not self.lengths and v.name not in driven]
         # Some models of features record a sample rate too.
         self.takes_waveform = self.sound is not None and bool(self.inputs) and may_be_waveform(self.inputs[0])
+        # Whether we or the user said what sound it takes, so that no file beside it has a say.
+        self.hears_as_told = self.takes_waveform and bool(sample_rate or DETAILS_KEY in model.metadata)
+        self.is_stepped = METADATA_KEY in model.metadata and not driven
         self._has_warned_of_scale = self._has_warned_of_length = False
+        self._made: dict[object, Any] = {}
+
+    def once(self, make: Callable[["Intake"], T]) -> T:
+        """What a reader needs for each of its files, such as a tokenizer."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        made: T = self._made[make]
+        return made
 
     def require_inputs(self, *, by_name: bool, has_ivectors: bool) -> None:
         """Without an .npz file, there is an array for the first input, and perhaps an i-vector."""
@@ -73,10 +93,22 @@ class Intake:
         if self.sound is None or not self.takes_waveform:
             raise GraftError(
                 f"this is no array, and the model's input {first.name!r} is {first.known}. "
-                "If that is sound, give its --sample-rate; if features, add them with `onnxgraft features --prepend-to`"
+                "If that is sound, give its --sample-rate; if features, put the model's preprocessor_config.json "
+                "beside it, or add them with `onnxgraft features --prepend-to`"
             )
         as_kaldi = KALDI_KEY in self.model.metadata
-        return Pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self._channel))
+        return Pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self.channel))
+
+    def waveform_of(self, file: IO[bytes]) -> Array:
+        """As much of a sound as the model hears, with the batch axis."""
+        pieces, length = [], 0
+        for piece in self.of_content(file).pieces:
+            pieces.append(piece)
+            length += len(piece)
+            if self.sound and self.sound.max_samples and length > self.sound.max_samples:
+                break
+        self._require_length(length)
+        return _with_batch(np.concatenate(pieces), self.inputs[0], any_axes=True)
 
     def _one_item(self, array: Array) -> Pieces:
         if self.takes_waveform and array.ndim != 1:
@@ -85,7 +117,7 @@ class Intake:
 
     # From a sample to inputs
 
-    def checked(self, sample: Sample, ivector: Array | None = None) -> dict[str, Any]:
+    def checked(self, sample: Arrays | Pieces, ivector: Array | None = None) -> dict[str, Any]:
         """By name, with the batch axis, and in the inputs' element types where that keeps their kind."""
         if isinstance(sample, Pieces):
             whole, first = np.concatenate(list(sample.pieces)), self.inputs[0]
@@ -96,9 +128,11 @@ class Intake:
         for name in (name for name in arrays if name not in inputs):
             raise GraftError(f"the feed has {name!r}, which is no input{did_you_mean(name, inputs)}")
         for value in (value for value in self.inputs if value.name not in arrays):
-            raise GraftError(f"the feed lacks the input {value.name!r}")
+            raise GraftError(
+                f"the feed lacks the input {value.name!r}; `onnxgraft record` saves all that a program gives"
+            )
         checked = {name: self._converted(data, inputs[name]) for name, data in arrays.items()}
-        if self.takes_waveform:
+        if self.takes_waveform and not (self.is_stepped or isinstance(checked[self.inputs[0].name], Carried)):
             self._require_length(np.atleast_1d(checked[self.inputs[0].name]).shape[-1])
         if self.lengths and LENGTHS not in checked:
             if len(shape := np.shape(checked[self.inputs[0].name])) < 2:
@@ -115,8 +149,10 @@ class Intake:
         if self.takes_waveform:
             self._require_length(length)
 
-    def _converted(self, data: npt.ArrayLike, value: Value) -> Any:
-        if value.dtype is None:
+    def _converted(self, data: npt.ArrayLike | Carried, value: Value) -> Any:
+        if isinstance(data, Carried) and all(output.name != data.output for output in self.model.graph.outputs):
+            raise GraftError(f"the feed takes {value.name!r} from the output {data.output!r}, which the model lacks")
+        if value.dtype is None or isinstance(data, Carried):
             return data
         try:
             array = np.asarray(data)

@@ -16,7 +16,7 @@ from onnxgraft.model import Model
 MAX_SAMPLE_RATE = 10**7
 # The plain key is the one that other speech tools read and write.
 _RATE_KEY = "sample_rate"
-_DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
+DETAILS_KEY, _VERSION = "onnxgraft.audio", 1
 # Filters and gain can take samples a little beyond 1, but not this far.
 _LOUDEST = 16
 USUAL_FRAME_SHIFT = 0.01
@@ -38,7 +38,7 @@ class Sound(NamedTuple):
         if self.frame_shift != USUAL_FRAME_SHIFT:
             details["frame_shift"] = self.frame_shift
         model.metadata[_RATE_KEY] = f"{self.sample_rate:.10g}"
-        model.metadata[_DETAILS_KEY] = json.dumps(details)
+        model.metadata[DETAILS_KEY] = json.dumps(details)
 
     @classmethod
     def of(cls, model: Model) -> "Sound | None":
@@ -46,14 +46,14 @@ class Sound(NamedTuple):
         text = model.metadata.get(_RATE_KEY, "").strip()
         if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) or not 1 <= float(text) <= MAX_SAMPLE_RATE:
             return None
-        if _DETAILS_KEY not in model.metadata:
+        if DETAILS_KEY not in model.metadata:
             return cls(float(text))
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            details = json.loads(model.metadata[_DETAILS_KEY])
+            details = json.loads(model.metadata[DETAILS_KEY])
             shift = float(details["frame_shift"]) if "frame_shift" in details else USUAL_FRAME_SHIFT
             if details["version"] == _VERSION and 0 < shift < math.inf:
                 return cls(float(text), int(details["min_samples"]), int(details.get("max_samples", 0)) or None, shift)
-        raise GraftError(f"the metadata {_DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
+        raise GraftError(f"the metadata {DETAILS_KEY!r} is damaged, or is from a newer onnxgraft")
 
 
 def require_float_samples(samples: Array) -> None:

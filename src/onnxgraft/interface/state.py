@@ -2,15 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import GraftError
 from onnxgraft.interface.inputs import required_inputs
 from onnxgraft.interface.streaming import Description
-from onnxgraft.ir import Value
+from onnxgraft.ir import Array, Value
 from onnxgraft.model import Model
 
 # The words by which exporters tell the two sides of a pair apart.
@@ -19,6 +19,18 @@ _SIDES = re.compile(r"past(_key_values)?|present|prev(ious)?|next|new|updated|ol
 _STATE = re.compile(
     r"past|present|prev|next|new|updated|state|cache|hidden|mem|context|buffer|kv|(?<![a-z])[hc]n?(?![a-z])"
 )
+
+
+class Carried(NamedTuple):
+    """It stands for an input that is an output of an earlier step. Each model gets its own."""
+
+    step: int
+    output: str
+
+
+def with_carried(inputs: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """`earlier` are the outputs of the steps so far."""
+    return {name: earlier[x.step][x.output] if isinstance(x, Carried) else x for name, x in inputs.items()}
 
 
 def _stems(name: str) -> set[str]:
@@ -45,6 +57,22 @@ def pairs_of_state(model: Model) -> dict[str, str]:
         if len(found) == 1 and _STATE.search(f"{found[0].name} {output.name}".lower()):
             pairs[output.name] = found[0].name
     return pairs
+
+
+def first_state(value: Value, batch: int = 1) -> Array | None:
+    """Zeros, or an empty cache. None where the model leaves open a size that we cannot know."""
+    if value.dtype is None or value.shape is None:
+        return None
+    sizes = dict(enumerate(value.shape))
+    unknown = [axis for axis, size in sizes.items() if not isinstance(size, int)]
+    growing = [axis for axis in unknown if re.search("past|seq|cache_len|total", str(sizes[axis]).lower())]
+    others = [axis for axis in unknown if axis not in growing]
+    if "past" in value.name.lower() and not growing and len(others) == 1 + (0 in others):
+        growing = [others.pop()]
+    if len(others) > 1 or ("past" in value.name.lower() and others and others[0] > 1):
+        return None
+    sizes |= dict.fromkeys(growing, 0) | dict.fromkeys(others, batch)
+    return np.zeros([size for size in sizes.values() if isinstance(size, int)], value.dtype.numpy)
 
 
 def next_inputs(inputs: Mapping[str, Any], outputs: Mapping[str, Any], pairs: Mapping[str, str]) -> dict[str, Any]:

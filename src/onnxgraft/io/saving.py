@@ -94,7 +94,9 @@ class Skeleton:
         return self._proto.SerializeToString()
 
 
-def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owners: Mapping[Path, Path]) -> list[Path]:
+def save(
+    build: Callable[[Store], ModelProto], path: Path, external: bool, owners: Mapping[Path, Path], weights_name: str
+) -> list[Path]:
     """Returns the files written. `owners` maps the source models' weights files to those models' paths."""
     spare_weights(path, path, owners)
     if path.suffix.lower() == TEXT_SUFFIX:
@@ -108,7 +110,7 @@ def save(build: Callable[[Store], ModelProto], path: Path, external: bool, owner
                     file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
             return [path]
         skeleton = Skeleton(build, external=True)
-    weights = entry_of(Path(f"{path}.data"))
+    weights = entry_of(path.with_name(weights_name or f"{path.name}.data"))
     spare_weights(weights, path, owners)
     with staging(path) as stage:
         _save_external(skeleton, stage, weights)

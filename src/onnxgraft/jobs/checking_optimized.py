@@ -2,9 +2,10 @@
 
 import bisect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.feed import Feed
 from onnxgraft.measuring.comparison import Judge
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.reference import Terms as Terms
@@ -15,9 +16,11 @@ from onnxgraft.rewrite.record import Record, Step
 from onnxgraft.rules import REGROUPING
 
 
-def require_same(fresh: Callable[[], Model], result: Model, options: Options, terms: Terms) -> None:
-    """`result` is what `optimized(fresh, options)` gave."""
-    judge = Judge(Reference(fresh(), result, ("the original", "the result"), terms))
+def require_same(
+    fresh: Callable[[], Model], result: Model, options: Options, terms: Terms, feeds: Sequence[Feed] = ()
+) -> None:
+    """`result` is what `optimized(fresh, options)` gave. `feeds` are those of `terms`, if they are already made."""
+    judge = Judge(Reference(fresh(), result, ("the original", "the result"), terms, feeds=feeds))
     if fault := _fault(judge, result):
         with warnings.catch_warnings(action="ignore", category=GraftWarning):  # the first run has given them
             raise GraftError(f"the check failed: {fault}. {_Search(fresh, options, judge).blame()}")

@@ -29,7 +29,7 @@ def run(
 
     Args:
         model: A path, a `Model` or an `onnx.ModelProto`.
-        feed: Arrays by input name, one array for the only input, or the path of a sound, .npy or .npz file.
+        feed: Arrays by input name, one array for the only input, or a path as `--feed` takes it.
         sample_rate: The rate of the sound that the model takes, if its metadata has none.
         channel: The channel of a sound file to use. By default 0 for Kaldi's models, and else the mean of all.
         threads: How many ONNX Runtime may use. By default, all cores.

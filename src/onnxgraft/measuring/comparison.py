@@ -58,25 +58,26 @@ class Judge:
         watch, scores = reference.watching(other), Scores()
         tallies = {name: self.tally(name) for name in reference.outputs + theirs}
         is_whole = set(reference.outputs) <= set(theirs)
-        for feed, read, unrepeatable in reference.runs:
+        for feed, read, given, unrepeatable in reference.runs:
             expected = read()[: None if is_whole else 1]
             got = watch.steps(feed, expected)
             if reference.gauges:
-                scores.add(feed, reference.gauges.read(expected, got))
+                scores.add(feed, reference.gauges.read(expected, got, given))
             for name, tally in tallies.items():
                 if name not in reference.outputs or name not in theirs:
                     tally.fail(f"{reference.labels[name in reference.outputs]} lacks it")
                 elif name in unrepeatable:
                     tally.add_random(expected[0][name], got[0][name], has_random_sizes=unrepeatable[name])
                 else:
-                    tally.add(expected[0][name], got[0][name])
+                    for a, b in zip(expected[:given], got, strict=False):
+                        tally.add(a[name], b[name])
         return tallies, scores
 
     def _verdict(self, tally: Tally, readings: list[Reading]) -> Difference:
         reference, found, budget = self.reference, tally.difference(), self.reference.terms.max_error
         is_state = reference.gauges is not None and tally.name in reference.gauges.state
         own = [one for one in readings if one.place.output == tally.name and not found.random]
-        own = own or [one for one in readings if is_state and one.place.is_later]
+        own = own or ([one for one in readings if one.place.is_later] or readings) * is_state
         if own:
             place, error = own[0]
             found = dataclasses.replace(

@@ -69,8 +69,15 @@ class Gauges:
                 labels.name = _LABELS.format(value.name)
                 show(model, [labels.name])
 
-    def fit(self, runs: Sequence[Callable[[], Steps]]) -> None:
-        first = runs[0]()[0]
+    def note_state(self, pairs: Mapping[str, str]) -> None:
+        """Outputs that a feed hands on, each with its input. The first output is a result, whatever else it is."""
+        spared = {self._typed.graph.outputs[0].name, *self._chosen}
+        self.state |= {name: state for name, state in pairs.items() if name not in spared}
+
+    def fit(self, runs: Callable[[], Iterator[Mapping[str, Any]]]) -> None:
+        # A stream may give nothing at first.
+        leading = self._typed.graph.outputs[0].name
+        first = next((outputs for outputs in runs() if elements_in(outputs[leading])), None) or next(runs())
         for output, (values, selections) in self._reads.items():
             heard = None
             for value in dict.fromkeys(values):
@@ -87,14 +94,11 @@ class Gauges:
                     self._gauges.append(_Gauge(place._replace(measure=Numbers(given), is_guard=True), unless, None, {}))
 
     def _fitted(
-        self, place: Place, value: Value, unless: tuple[str, ...], runs: Sequence[Callable[[], Steps]]
+        self, place: Place, value: Value, unless: tuple[str, ...], runs: Callable[[], Iterator[Mapping[str, Any]]]
     ) -> _Gauge:
         if not isinstance(place.measure, Numbers) or value.container is not None or value.name in self.state:
             return _Gauge(place, unless, None, {})
-        seen = [
-            (np.shape(outputs[value.name]), _LABELS.format(value.name) in outputs)
-            for outputs in (run()[0] for run in runs)
-        ]
+        seen = [(np.shape(outputs[value.name]), _LABELS.format(value.name) in outputs) for outputs in runs()]
         shapes, is_joined = [shape for shape, _ in seen], seen[0][1]
         if len(set(map(len, shapes))) > 1:
             return _Gauge(place, unless, None, {})
@@ -108,7 +112,7 @@ class Gauges:
 
         def moments(labels: Array | None) -> dict[int, parts.Moments]:
             found: dict[int, parts.Moments] = {}
-            for outputs in (run()[0] for run in runs):
+            for outputs in runs():
                 array = np.asarray(outputs[value.name])
                 given = outputs.get(_LABELS.format(value.name), parts.masked(array) if labels is None else labels)
                 for part, own in parts.selections(given, array.shape):
@@ -125,11 +129,11 @@ class Gauges:
             by_part = moments(labels)
         return _Gauge(place, unless, labels, {part: found.share_of_signal() for part, found in by_part.items()})
 
-    def read(self, expected: Steps, got: Steps) -> Iterator[tuple[Place, Sequence[float]]]:
+    def read(self, expected: Steps, got: Steps, given: int) -> Iterator[tuple[Place, Sequence[float]]]:
         """The harm and the scale at each place. State counts by what it does to later steps, if there are any."""
         for step, (a, b) in enumerate(zip(expected, got, strict=True)):
             for gauge in self._gauges:
-                place = gauge.place._replace(is_later=step > 0)
+                place = gauge.place._replace(is_later=step >= given)
                 if place.value not in b or (place.output in self.state and len(expected) > 1):
                     continue
                 if all(name not in b or np.array_equal(a[name], b[name]) for name in gauge.selections):
@@ -168,6 +172,10 @@ def as_array(output: Any) -> Array | None:
         arrays = [array.ravel() for array in map(as_array, output) if array is not None]
         return np.concatenate(arrays) if arrays else np.zeros(0)
     return None if output is None else np.asarray(output)
+
+
+def elements_in(output: Any) -> int:
+    return 0 if (array := as_array(output)) is None else array.size
 
 
 def _measure(output: Output, chosen: Chosen | None) -> Measure:

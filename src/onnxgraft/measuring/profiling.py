@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
+from onnxgraft.feeds.feed import AnyFeed, Feed, sampled_feeds
 from onnxgraft.feeds.generated import generated_feed, generated_runs
 from onnxgraft.ir import Node, Tensor
 from onnxgraft.measuring.executions import Execution, executions_in, is_predictable, replay
@@ -24,6 +24,7 @@ from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import Session
 
 _LEAST_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 0.5, 3, 30
+_MOST_TIMED_FEEDS = 32
 _MOST_PROFILED_FEEDS = 8
 # The runtime names a fused node after one of its parts or their results. These marks let us tell which.
 _MARK = re.compile(r"@(\d+)@")
@@ -74,7 +75,7 @@ def profiled(
     fix_sizes(model, {}, dims)
     for graph in model.graphs():
         graph.sort()
-    feeds = [] if feed is None else feeds_for(model, feed)
+    feeds = [] if feed is None else sampled_feeds(model, feed, _MOST_TIMED_FEEDS).feeds
     if not importlib.util.find_spec("onnxruntime"):
         inputs = feeds[0].inputs() if feeds else generated_feed(model, model, 1, 224)
         return _summed(typed(model, inputs), inputs, None, None, None)

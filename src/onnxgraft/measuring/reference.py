@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
 from onnxgraft.feeds.generated import generated_runs
 from onnxgraft.feeds.shelf import Shelf
 from onnxgraft.interface.inputs import required_inputs
-from onnxgraft.interface.state import next_inputs
+from onnxgraft.interface.state import Carried, next_inputs, with_carried
 from onnxgraft.ir import Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring import noise
@@ -57,6 +57,8 @@ def require_budget(max_error: float) -> None:
 class Run(NamedTuple):
     feed: Feed
     steps: Callable[[], Steps]
+    # How many of them the feed gives. Any others repeat it with the state.
+    given: int
     # The outputs that change from run to run in spite of the fixed noise, and whether their sizes do.
     unrepeatable: dict[str, bool]
 
@@ -76,7 +78,7 @@ class Reference:
         self.model, self.labels, self.terms = model, labels, terms
         self.outputs = [value.name for value in model.graph.outputs]
         _require_same_inputs(model, other, labels)
-        feeds = feeds or ([] if terms.feed is None else feeds_for(model, terms.feed))
+        feeds = feeds or ([] if terms.feed is None else feeds_for(_as_both_take(model, other), terms.feed))
         watched = _inlined(model)
         self.gauges = Gauges(watched, terms.measure, has_budget=terms.max_error is not None) if measured else None
         self.noisy = noise.noisy_outputs(watched) if noise.sources_of_noise(watched) else set()
@@ -85,18 +87,25 @@ class Reference:
         self._noise = noise.fix_noise(watched)
         session, shelf = self.session(watched, labels[0]), Shelf()
         repeats = _REPEATS if any(map(has_side_effects, watched.walk())) else 0
-        given = ((feed, _run(session, feed, feed.inputs())) for feed in feeds)
-        self.runs = [
-            Run(
-                feed,
-                shelf.put(self._with_later_steps(session, feed, outputs)),
-                _unrepeatable(session, feed, outputs, repeats),
-            )
-            for feed, outputs in (given if feeds else generated_runs(session.run, model, other))
-        ]
+        self.runs = []
+        for feed in feeds or [feed for feed, _ in generated_runs(session.run, model, other)]:
+            steps = self._given_steps(session, feed)
+            unrepeatable = _unrepeatable(session, feed, steps[0], repeats)
+            with_later = steps if len(steps) > 1 else self._with_later_steps(session, feed, steps[0])
+            self.runs.append(Run(feed, shelf.put(with_later), len(steps), unrepeatable))
         self.feeds = [run.feed for run in self.runs]
         if self.gauges:
-            self.gauges.fit([run.steps for run in self.runs])
+            self.gauges.fit(self.given_outputs)
+
+    def given_outputs(self) -> Iterator[Mapping[str, Any]]:
+        """Of all the steps that the feeds give."""
+        return (outputs for run in self.runs for outputs in run.steps()[: run.given])
+
+    def given_inputs(self, feeds: Sequence[Feed]) -> Iterator[tuple[Feed, dict[str, Any]]]:
+        """Of all the steps that these give, with this model's state."""
+        for run in (run for run in self.runs if run.feed in feeds):
+            outputs = run.steps() if run.given > 1 else ()
+            yield from ((run.feed, with_carried(inputs, outputs)) for inputs in run.feed.steps())
 
     def session(self, model: Model, label: str) -> Session:
         threads, providers, budget = self.terms.threads, self.terms.providers, self.terms.max_error
@@ -125,10 +134,18 @@ class Reference:
     def silent_outputs(self) -> list[str]:
         """Those that are empty or all zeros in every run, as a detector's are that finds nothing."""
         names = [name for name in self.outputs if not (self.gauges and name in self.gauges.state)]
-        for run in self.runs:
-            outputs = run.steps()[0] if names else {}
-            names = [name for name in names if isinstance(x := outputs[name], np.ndarray) and not x.any()]
+        for outputs in self.given_outputs():
+            if not (names := [name for name in names if isinstance(x := outputs[name], np.ndarray) and not x.any()]):
+                break
         return names
+
+    def _given_steps(self, session: Session, feed: Feed) -> list[dict[str, Any]]:
+        steps: list[dict[str, Any]] = []
+        for inputs in feed.steps():
+            steps.append(_run(session, feed, with_carried(inputs, steps)))
+            if self.gauges:
+                self.gauges.note_state({x.output: name for name, x in inputs.items() if isinstance(x, Carried)})
+        return steps
 
     def _with_later_steps(self, session: Session, feed: Feed, outputs: dict[str, Any]) -> Steps:
         """There are none if they fail, or if the state makes no difference to them."""
@@ -157,22 +174,36 @@ class Watch(NamedTuple):
     gauges: Gauges | None
 
     def steps(self, feed: Feed, expected: Steps, extra: Mapping[str, Any] | None = None) -> Steps:
-        """As many as are expected, each with this model's own state. `extra` are further inputs."""
-        inputs, steps = feed.inputs() | dict(extra or {}), list[dict[str, Any]]()
-        for wanted in expected:
-            if steps and self.gauges:
+        """As many as are expected, each with this model's own state. `extra` are further inputs, or other ones."""
+        given, steps = feed.steps(), list[dict[str, Any]]()
+        for number, wanted in enumerate(expected):
+            if number < len(given):
+                carried = {name: x for name, x in given[number].items() if isinstance(x, Carried)}
+                inputs = with_carried(given[number] | dict(extra or {}) | carried, steps)
+            elif self.gauges:
                 inputs = next_inputs(inputs, steps[-1], self.gauges.state)
-            steps.append(
-                _run(self.session, feed, inputs | {_FORCED.format(name): wanted[name] for name in self.forced})
-            )
+            forced = {_FORCED.format(name): wanted[name] for name in self.forced}
+            steps.append(_run(self.session, feed, inputs | forced))
         return steps
 
     def scores(self, runs: Sequence[Run], extra: Mapping[str, Any] | None = None) -> Scores:
+        """Without `extra` inputs, a part of a pipeline gets what the quantised parts before it hand on."""
         assert self.gauges
         scores = Scores()
-        for feed, read, _ in runs:
-            scores.add(feed, self.gauges.read(expected := read(), self.steps(feed, expected, extra)))
+        for feed, read, given, _ in runs:
+            got = self.steps(feed, expected := read(), feed.handed_on() if extra is None else extra)
+            scores.add(feed, self.gauges.read(expected, got, given))
         return scores
+
+
+def _as_both_take(model: Model, other: Model) -> Model:
+    """With the sizes that only the other has fixed, to which text and pictures are then fitted."""
+    theirs = {value.name: value.shape for value in other.graph.inputs}
+    for value in (copy := model.copy()).graph.inputs:
+        if value.shape and len(shape := theirs.get(value.name) or ()) == value.rank:
+            pairs = zip(value.shape, shape, strict=True)
+            value.shape = tuple(b if isinstance(b, int) and not isinstance(a, int) else a for a, b in pairs)
+    return copy
 
 
 def _inlined(model: Model) -> Model:

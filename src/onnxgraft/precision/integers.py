@@ -79,7 +79,7 @@ class IntegerNarrowing:
         if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
             return set(observed.ranges)
         idle = set(self._float_inputs())
-        for inputs in (feed.inputs() for feed in fitting):
+        for _, inputs in reference.given_inputs(fitting):
             idle = {x for x in idle if not np.any(inputs[x.name])}
         # Sound comes at any volume.
         sounds = (x for x in self._float_inputs() if may_be_sound(x, np.shape(inputs[x.name])))

@@ -18,6 +18,10 @@ def is_kept(node: Node) -> bool:
     return _MARK in node.name
 
 
+def finds(model: Model, pattern: str) -> bool:
+    return any(_matches(node, pattern) for node in model.walk())
+
+
 def mark(model: Model, patterns: Sequence[str]) -> None:
     """Inlines the functions. A call that is kept keeps all its nodes, and weights keep the nodes that read them."""
     for pattern in patterns:

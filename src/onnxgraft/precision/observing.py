@@ -19,7 +19,7 @@ from onnxgraft.precision.layers import Use
 from onnxgraft.precision.twin import Twin
 from onnxgraft.runtime.session import Session
 
-_MOST_SAMPLED_BYTES = 1 << 30
+_MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 1 << 30, 8
 
 
 class Range(NamedTuple):
@@ -102,22 +102,25 @@ def observe(
     limited = [value for value in dict.fromkeys(ranged) if _can_tap(value)]
     taps = [_rows(twin.values[x], kind, nodes[0]) for (x, kind, _), nodes in readers.items()]
     taps += [_extremes(twin.values[value]) for value in limited]
+    runs = sum(run.given for run in reference.runs if run.feed in feeds)
     if not taps:
-        return Observations({}, {}, len(feeds))
-    each = min(most_sampled, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // len(feeds) + 1
+        return Observations({}, {}, runs)
+    each = min(most_sampled, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
     ranges: dict[Value, Range] = {}
     for arrays in _runs(twin.model, taps, feeds, reference):
         for (*_, width), found, flat in zip(readers, parts, arrays, strict=False):
             if flat.size:
                 found.append(Channels.of(flat.reshape(-1, width), each))
+            if len(found) == _POOLED_AT_ONCE:
+                found[:] = [Channels.pooled(found)]
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
             if ends.size:
                 ends = np.nan_to_num([*ends, *ranges.get(value, ())], nan=np.inf, posinf=np.inf, neginf=-np.inf)  # noqa: PLW2901
                 ranges[value] = Range(float(ends.min()), float(ends.max()))
     pooled = (Channels.pooled(found) if found else None for found in parts)
     channels = {node: found for nodes, found in zip(readers.values(), pooled, strict=True) if found for node in nodes}
-    return Observations(channels, ranges, len(feeds))
+    return Observations(channels, ranges, runs)
 
 
 def _can_tap(value: Value) -> bool:
@@ -148,7 +151,7 @@ def _runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], reference: Re
     tapped.graph.outputs = outputs
     settle_names((tapped := reference.with_same_noise(tapped)).graph)
     session = Session(tapped, isolated=True)
-    for feed in feeds:
+    for feed, inputs in reference.given_inputs(feeds):
         with about(feed.label):
-            arrays = list(session.run(feed.inputs()).values())
+            arrays = list(session.run(inputs).values())
         yield arrays

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.feeds.feed import AnyFeed, Feed
+from onnxgraft.feeds.feed import AnyFeed, Feed, Sampled
 from onnxgraft.measuring.measures.measure import AnyMeasure
 from onnxgraft.measuring.reference import Reference, Terms, require_budget
 from onnxgraft.measuring.scores import Reading
@@ -18,7 +18,7 @@ from onnxgraft.precision.forms.half import HalfNarrowing
 from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
 from onnxgraft.precision.layers import LEAST_OTHER, Left
 from onnxgraft.precision.preparing import prepared, widen_bfloat16
-from onnxgraft.precision.sampling import checked_reference, halves_of
+from onnxgraft.precision.sampling import checked_reference, halves_of, needed_feeds
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Narrowing, Search
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
@@ -58,18 +58,23 @@ class Outcome(NamedTuple):
     same_best: float | None = None
     # The layers that add most to the error: the name, the form, and about what error each gives alone.
     costliest: Sequence[tuple[str, str, float]] = ()
+    # How many samples were used, and how many there were.
+    samples: tuple[int, int] | None = None
     # Times the original and the result.
     latencies: Callable[[], tuple[float, float]] | None = None
 
 
-def quantize_model(source: Model, request: Request, say: Callable[[str], None] = lambda _: None) -> Outcome:
-    """`say` is told how far the work is."""
-    budget, target = _budget(request), dataclasses.replace(CPU, saturates=request.reduce_range)
+def quantize_model(
+    source: Model, request: Request, say: Callable[[str], None] = lambda _: None, sampled: Sampled | None = None
+) -> Outcome:
+    """`say` is told how far the work is. `sampled` are the feeds, if they are already made of the request's."""
+    budget, target = budget_of(request), dataclasses.replace(CPU, saturates=request.reduce_range)
     widen_bfloat16(model := source.copy())
     reference, fitting, unseen = None, list[Feed](), list[Feed]()
     if request.feed is not None:
         say("Step 1 of 5: running the model on the feed")
-        reference = checked_reference(model.copy(), Terms(request.feed, max_error=budget, measure=request.measure))
+        sampled, terms = sampled or needed_feeds(model, request.feed), Terms(max_error=budget, measure=request.measure)
+        reference = checked_reference(model.copy(), terms, sampled.feeds)
         fitting, unseen = halves_of(reference.feeds)
     keeping.mark(model, request.keep)
     if reference and reference.gauges:
@@ -87,7 +92,7 @@ def quantize_model(source: Model, request: Request, say: Callable[[str], None] =
     keeping.unmark(outcome.model)
     prune_model(outcome.model)
     require_legal(outcome.model, target, lambda: [source])
-    if reference is None or found is None:
+    if reference is None or found is None or sampled is None:
         return outcome
     alone = [
         (keeping.unmarked(ladder.name), ladder.rungs[rung].form, harm)
@@ -100,7 +105,8 @@ def quantize_model(source: Model, request: Request, say: Callable[[str], None] =
         readings=readings,
         same_best=same_best,
         costliest=costliest,
-        latencies=lambda: latencies(reference.model, outcome.model, fitting[0].inputs()),
+        samples=(len(sampled.feeds), sampled.total),
+        latencies=lambda: latencies(reference.model, outcome.model, list(reference.given_inputs(fitting[:1]))[-1][1]),
     )
 
 
@@ -116,7 +122,7 @@ def _base(model: Model, to: str, target: Target, reference: Reference | None, bu
 
     base = made(())
     if reference:
-        readings = reference.watching(base).scores(reference.runs).readings()
+        readings = reference.watching(base).scores(reference.runs, {}).readings()
         if readings and (error := readings[0].error) > budget * _MAGNIFIED:
             _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
             return made(sorted(REGROUPING))
@@ -149,7 +155,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, GraftWarning, stacklevel=5)
 
 
-def _budget(request: Request) -> float:
+def budget_of(request: Request) -> float:
     if request.to not in BUDGETS:
         raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
     for name in ("max_error", "measure"):

@@ -1,5 +1,6 @@
 """The feeds of `quantize`: they must be sound, and half of them are kept unseen."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.feeds.feed import Feed, feeds_for
+from onnxgraft.feeds.feed import AnyFeed, Feed, Sampled, sampled_feeds, spread
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.ir.names import settle_names
-from onnxgraft.measuring.gauges import as_array
+from onnxgraft.measuring.gauges import as_array, elements_in
 from onnxgraft.measuring.reference import Reference, Terms
 from onnxgraft.measuring.values import can_hoist, hoisted
 from onnxgraft.model import Model
@@ -20,10 +21,27 @@ from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import RefusalError, Session
 
+_LEAST_FEEDS, _MOST_FEEDS, _ENOUGH_NUMBERS = 32, 256, 2**16
+# Of feeds with many steps, fewer are taken.
+_LEAST_LONG_FEEDS, _MOST_STEPS = 8, 2048
 
-def checked_reference(model: Model, terms: Terms) -> Reference:
-    assert terms.feed is not None
-    feeds = _at_least_two(model, feeds_for(model, terms.feed))
+
+def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:
+    """Of many, so many that each output has enough numbers to be measured by."""
+    feeds, total = sampled_feeds(model, feed, _MOST_FEEDS)
+    if len(feeds) <= _LEAST_LONG_FEEDS:
+        return Sampled(feeds, total)
+    steps = feeds[0].steps()
+    count = min(max(_MOST_STEPS // len(steps), _LEAST_LONG_FEEDS), len(feeds))
+    if count > _LEAST_FEEDS:
+        with contextlib.suppress(RefusalError):  # the reference run tells of it
+            sizes = map(elements_in, Session(model, isolated=True).run(steps[0]).values())
+            count = min(count, max(_ENOUGH_NUMBERS // (len(steps) * min(sizes) or 1), _LEAST_FEEDS))
+    return Sampled(spread(feeds, count)[0], total)
+
+
+def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Reference:
+    feeds = _at_least_two(model, given)
     infinite: dict[Feed, list[str]] = {}
     for feed in feeds:
         for name in _holding(np.isnan, inputs := feed.inputs()):
@@ -36,7 +54,7 @@ def checked_reference(model: Model, terms: Terms) -> Reference:
         if "cannot load" not in str(error):
             raise
         raise GraftError(f"{error}. Without a feed nothing is run, so it can be quantised that way") from None
-    for feed, steps, unrepeatable in reference.runs:
+    for feed, steps, _, unrepeatable in reference.runs:
         for name in (name for name in _holding(np.isnan, steps()[0]) if name in reference.outputs):
             for cause in infinite.get(feed, ()):
                 raise GraftError(f"{feed.label}: the input {cause!r} holds infinity, and the model gives NaN")
@@ -102,15 +120,21 @@ def _nan_unless_finite(value: Value) -> Value:
 
 def _at_least_two(model: Model, feeds: Sequence[Feed]) -> Sequence[Feed]:
     """One feed is cut in two if it is a batch: all inputs have one open first axis, and so do all outputs."""
-    inputs = feeds[0].inputs()
+    inputs, *later = feeds[0].steps()
     values = [*(value for value in model.graph.inputs if value.name in inputs), *model.graph.outputs]
     is_open = all(np.ndim(x) > 1 for x in inputs.values()) and all(
         value.shape and not isinstance(value.shape[0], int) for value in values
     )
-    if len(feeds) > 1 or not is_open or len(sizes := {len(array) for array in inputs.values()}) != 1 or min(sizes) < 2:
+    if (
+        len(feeds) > 1
+        or later
+        or not is_open
+        or len(sizes := {len(array) for array in inputs.values()}) != 1
+        or min(sizes) < 2
+    ):
         return feeds
 
     def half(which: int) -> dict[str, Any]:
         return {name: np.array_split(array, 2)[which] for name, array in feeds[0].inputs().items()}
 
-    return [Feed(feeds[0].label, functools.partial(half, which)) for which in (0, 1)]
+    return [Feed.of(feeds[0].label, functools.partial(half, which)) for which in (0, 1)]

@@ -21,6 +21,8 @@ from onnxgraft.runtime.session import RefusalError
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
 _EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
+# What even the smallest run counts as.
+_LEAST_TIME = 1e7
 T = TypeVar("T")
 
 
@@ -133,7 +135,8 @@ class Search:
         """For each unit and each place, the squared error if that unit alone takes its roughest form."""
         ladders, runs = self._narrowing.ladders, self._reference.runs
         probed = [number for number, ladder in enumerate(ladders) if len(ladder.rungs) > 1]
-        count = max(int(_EFFORT / max(sum(ladder.rungs[-1].time for ladder in ladders), 1)), _LEAST_PROBES)
+        each = max(sum(ladder.rungs[-1].time for ladder in ladders), _LEAST_TIME) * max(run.given for run in runs)
+        count = max(int(_EFFORT / each), _LEAST_PROBES)
         groups = np.array_split(probed, min(count, len(probed)))
         if isinstance(scores := self._scored(roughest), Scores):
             worst = scores.worst_first(self._reference.feeds)
@@ -144,7 +147,8 @@ class Search:
             for done, group in enumerate(groups):
                 if done % -(-len(groups) // 10) == 0:
                     self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
-                squares.append(watch.scores(runs, {SWITCHES: np.isin(np.arange(len(ladders)), group)}).squares())
+                switches = {SWITCHES: np.isin(np.arange(len(ladders)), group)}
+                squares.append(watch.scores(runs, switches).squares())
         except RefusalError:
             self._is_guessing = True
             return np.ones((len(ladders), 1))

@@ -29,11 +29,12 @@ class OutOfMemoryError(RefusalError):
     """A run needs more than there is."""
 
 
-def optional_module(name: str) -> ModuleType:
-    """Imports a package of the `run` extra."""
+def optional_module(name: str, package: str = "") -> ModuleType:
+    """Imports a module of the `run` extra, whose `package` may have another name."""
     try:
         return importlib.import_module(name)
     except ImportError:
+        name = package or name
         raise GraftError(
             f"this needs {name}: install it with `pip install {name}`, or onnxgraft's extra [run]"
         ) from None

@@ -8,7 +8,7 @@ import struct
 import sys
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -44,6 +44,11 @@ class Result(NamedTuple):
     # Sequences and maps, which no file can hold.
     others: tuple[tuple[str, Any], ...] = ()
 
+    @classmethod
+    def of(cls, outputs: dict[str, Any], single: bool) -> "Result":
+        tensors = {name: Blocks.of(data) for name, data in outputs.items() if isinstance(data, np.ndarray)}
+        return cls(tensors, single, tuple(item for item in outputs.items() if item[0] not in tensors))
+
     def arrays(self) -> dict[str, Any]:
         whole = {
             name: np.concatenate([np.zeros(0, dtype), *(part.ravel() for part in parts)]).reshape(shape)
@@ -64,6 +69,23 @@ class Result(NamedTuple):
             advice = "an .npz file would hold them all"
             warnings.warn(f"of the outputs, only {name!r} is written; {advice}", GraftWarning, stacklevel=1)
         return blocks._replace(shape=blocks.shape[1:]) if unbatched and blocks.shape[:1] == (1,) else blocks
+
+
+def joined(results: Sequence[Result]) -> Result:
+    """One after another along the first axis. Shorter ones are filled up with zeros."""
+    if len(results) == 1:
+        return results[0]
+    all_outputs, whole = [result.arrays() for result in results], dict[str, Any]()
+    for name in all_outputs[0]:
+        parts = [outputs[name] for outputs in all_outputs if name in outputs]
+        if name in results[0].outputs and len({np.ndim(part) for part in parts}) == 1:
+            parts = [np.atleast_1d(part) for part in parts]
+            sizes = np.max([part.shape for part in parts], 0)
+            paddings = ([(0, 0), *((0, short) for short in (sizes - part.shape)[1:])] for part in parts)
+            whole[name] = np.concatenate(list(map(np.pad, parts, paddings)))
+        else:
+            whole[name] = parts
+    return Result.of(whole, single=False)
 
 
 # Takes a key and its result, and says what it wrote.

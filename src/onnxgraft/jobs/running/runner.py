@@ -1,17 +1,21 @@
 """Running a model on one input: an utterance, or arrays by name."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.feeds.intake import Intake, Pieces, Sample
-from onnxgraft.feeds.readers import open_sample
+from onnxgraft.feeds.intake import Intake, Pieces, Sample, Steps
+from onnxgraft.feeds.readers import Source, sources_in_file
+from onnxgraft.feeds.recorded import recorded_in
+from onnxgraft.feeds.sample_folders import samples_in
 from onnxgraft.feeds.sound import Channel
 from onnxgraft.interface.inputs import KALDI_KEY, LENGTHS, lengths_output
+from onnxgraft.interface.state import Carried, with_carried
 from onnxgraft.ir import Array
-from onnxgraft.jobs.running.results import Blocks, Result
+from onnxgraft.jobs.running.results import Result, joined
 from onnxgraft.model import Model
 from onnxgraft.runtime.session import OutOfMemoryError, Session
 
@@ -38,10 +42,24 @@ class Runner:
         return ()
 
     def file(self, path: str, ivector: Array | None = None, *, allow_pipes: bool = False) -> Result:
-        with open_sample(self.intake, path, has_ivector=ivector is not None, allow_pipes=allow_pipes) as sample:
-            return self.result(sample, ivector)
+        """Of a file or a folder with several samples, the results are joined."""
+        results = []
+        for source in self._sources(path, ivector is not None, allow_pipes):
+            with source.open() as sample:
+                results.append(self.result(sample, ivector))
+        return joined(results)
+
+    def _sources(self, path: str, has_ivector: bool, allow_pipes: bool) -> Iterable[Source]:
+        if not Path(path).is_dir():
+            return sources_in_file(self.intake, path, has_ivector=has_ivector, allow_pipes=allow_pipes)
+        if recorded := recorded_in(Path(path), self.model):
+            return recorded
+        files = samples_in(self.intake, Path(path))
+        return (source for file in files for source in self._sources(str(file), has_ivector, False))
 
     def result(self, sample: Sample, ivector: Array | None = None) -> Result:
+        if isinstance(sample, Steps):
+            return joined(list(self._stepped(sample)))
         is_single = False
         if isinstance(sample, Pieces):
             sample = Pieces([whole := np.concatenate(list(sample.pieces))])
@@ -51,8 +69,17 @@ class Runner:
         # The lengths of the results say nothing where no item is padded.
         if self.intake.lengths and not is_padded and (counts := lengths_output(self.model)):
             del outputs[counts.name]
-        tensors = {name: Blocks.of(data) for name, data in outputs.items() if isinstance(data, np.ndarray)}
-        return Result(tensors, is_single, tuple(item for item in outputs.items() if item[0] not in tensors))
+        return Result.of(outputs, is_single)
+
+    def _stepped(self, sample: Steps) -> Iterator[Result]:
+        """What is handed on is left out."""
+        steps: list[dict[str, Any]] = []
+        state = set[str]()
+        for inputs in map(self.intake.checked, sample.steps):
+            steps.append(self._outputs(with_carried(inputs, steps)))
+            state.update(x.output for x in inputs.values() if isinstance(x, Carried))
+        state.discard(self.model.graph.outputs[0].name)
+        return (Result.of({name: x for name, x in outputs.items() if name not in state}, False) for outputs in steps)
 
     def _outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from onnxgraft.errors import GraftError
-from onnxgraft.feeds.intake import Intake, Pieces, Sample
+from onnxgraft.feeds.intake import Intake, Pieces, Sample, Steps
 from onnxgraft.interface.inputs import IVECTOR
 from onnxgraft.interface.streaming import METADATA_KEY, Description
 from onnxgraft.io.temporary import keeping
@@ -30,6 +30,8 @@ def runner_for(model: Model, settings: Settings) -> Runner:
 
 def utterances_in(intake: Intake, sample: Sample, ivector: Array | None) -> list[Utterance]:
     """One, or the items of a batch."""
+    if isinstance(sample, Steps):
+        raise GraftError("these are the steps of a program; give the sound itself")
     if isinstance(sample, Pieces):
         is_batch_of_one = ivector is not None and len(ivector) == 1 < ivector.ndim
         return [(intake.checked_pieces(sample), ivector[0] if ivector is not None and is_batch_of_one else ivector)]

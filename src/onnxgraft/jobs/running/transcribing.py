@@ -14,7 +14,7 @@ from onnxgraft.errors import GraftError
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.intake import Pieces, Sample
 from onnxgraft.feeds.ivectors import Ivectors
-from onnxgraft.feeds.readers import SOUND, open_sample, reader_for
+from onnxgraft.feeds.readers import SOUND, reader_for, sources_in_file
 from onnxgraft.feeds.sound import MIXED
 from onnxgraft.ir import Array
 from onnxgraft.jobs.running.runner import Runner, Settings
@@ -77,7 +77,7 @@ class Transcriber:
             key = tables.key_of(source)
             if table := tables.Specifier.parse(source):
                 entries: Iterable[tables.Entry] = through(tables.entries(table, allow_pipes))
-            elif reader_for(source) is SOUND:
+            elif reader_for(self._intake, source) is SOUND:
                 entries = [tables.Entry(key, functools.partial(tables.content_of, source, allow_pipes))]
             else:
                 yield Recording(key, functools.partial(self._of_arrays, source, ivectors))
@@ -86,8 +86,9 @@ class Transcriber:
 
     def _of_arrays(self, path: str, ivectors: Ivectors, _: Progress) -> Iterator[Utterance]:
         ivector = ivectors.of(tables.key_of(path))
-        with open_sample(self._intake, path, has_ivector=ivector is not None) as sample:
-            yield from self._heard(sample, ivector, lambda: None)
+        for source in sources_in_file(self._intake, path, has_ivector=ivector is not None):
+            with source.open() as sample:
+                yield from self._heard(sample, ivector, lambda: None)
 
     def _of_entry(self, entry: tables.Entry, ivectors: Ivectors, progress: Progress) -> Iterator[Utterance]:
         ivector = ivectors.of(entry.key)

@@ -1,0 +1,1 @@
+"""Whole exported folders, as optimum and transformers.js have them."""

@@ -1,0 +1,112 @@
+"""Quantising the models of a folder. In a pipeline, each is judged with the quantised parts before it."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from onnxgraft.errors import GraftError, GraftWarning, about
+from onnxgraft.feeds.feed import Feed, Sampled
+from onnxgraft.feeds.generation import Context, Decoder
+from onnxgraft.jobs.folders.export import Export
+from onnxgraft.jobs.folders.pipeline import Pipeline
+from onnxgraft.measuring.measures.measure import Chosen
+from onnxgraft.measuring.reference import Reference, Terms
+from onnxgraft.model import Model
+from onnxgraft.precision import keeping
+from onnxgraft.precision.quantizing import Outcome, Request, budget_of, quantize_model
+
+# The shares of the budget that may be spent by the end of the encoder, and of a decoder that another follows.
+_AFTER_ENCODER, _AFTER_STARTER = 0.7, 0.9
+_TRIES = 4
+
+
+class FolderQuantizer:
+    def __init__(self, export: Export, request: Request, say: Callable[[str], None]) -> None:
+        self._export, self._say, self._budget = export, say, budget_of(request)
+        # Each model goes through it.
+        self._request = request._replace(
+            feed=list(request.feed) if isinstance(request.feed, Iterator) else request.feed
+        )
+        self.is_end_to_end = False
+        models = export.models.values()
+        for pattern in (x for x in request.keep if not any(keeping.finds(model, x) for model in models)):
+            raise GraftError(f"no model in {export.folder} has a node or operator {pattern!r} to keep")
+        outputs = {value.name for model in models for value in model.graph.outputs}
+        for name in (name for name in self._named_measures() if name not in outputs):
+            raise GraftError(f"no model in {export.folder} has an output {name!r} to measure")
+
+    def outcomes(self) -> Iterator[tuple[Path, Outcome]]:
+        feed = self._request.feed
+        if feed is not None and (pipeline := Pipeline.of(self._export, feed)):
+            self.is_end_to_end = True
+            yield from self._in_turn(pipeline)
+        else:
+            yield from ((file, self._quantized(file)) for file in self._export.models)
+
+    def _in_turn(self, pipeline: Pipeline) -> Iterator[tuple[Path, Outcome]]:
+        first, starter = next(iter(pipeline.decoders.items()))
+        shipped: Model | None = None
+        contexts: list[Context] = []
+        if pipeline.encoder:
+            outcome, contexts = self._encoder(pipeline, pipeline.encoder, starter)
+            yield pipeline.encoder, outcome
+        is_followed = not all(decoder.can_start for decoder in pipeline.decoders.values())
+        for file, decoder in pipeline.decoders.items():
+            sampled = pipeline.sampled._replace(feeds=pipeline.generation.feeds(decoder, contexts, shipped))
+            share = _AFTER_STARTER if is_followed and file == first else 1
+            outcome = self._quantized(file, sampled, share, self._decoder_measures(decoder))
+            shipped = outcome.model if file == first else shipped
+            yield file, outcome
+
+    def _encoder(self, pipeline: Pipeline, file: Path, starter: Decoder) -> tuple[Outcome, list[Context]]:
+        """It keeps the budget itself, and a tighter one if the decoder magnifies its error."""
+        share, allowed = 1.0, _AFTER_ENCODER * self._budget
+        for tries in range(1, _TRIES + 1):
+            with warnings.catch_warnings(action="ignore" if tries > 1 else None, category=GraftWarning):
+                outcome = self._quantized(file, pipeline.sampled, share, self._named_measures())
+            contexts = pipeline.generation.contexts(outcome.model)
+            error = self._error_of(starter, pipeline.generation.feeds(starter, contexts))
+            if error <= allowed:
+                break
+            own = max((reading.error for reading in outcome.readings), default=0) / (self._budget or 1)
+            share = 0 if tries == _TRIES - 1 else min(share * 0.8, own * allowed / error)
+        return outcome, contexts
+
+    def _error_of(self, decoder: Decoder, feeds: Sequence[Feed]) -> float:
+        """What the parts before it alone do to its outputs."""
+        model, terms = decoder.model, Terms(max_error=self._budget, measure=self._decoder_measures(decoder))
+        reference = Reference(model, model, ("the decoder", "the decoder"), terms, measured=True, feeds=feeds)
+        return reference.watching(model).scores(reference.runs).bound(feeds)
+
+    def _named_measures(self) -> Mapping[str, Chosen]:
+        return self._request.measure if isinstance(self._request.measure, Mapping) else {}
+
+    def _decoder_measures(self, decoder: Decoder) -> dict[str, Chosen]:
+        """Caches count by what they do to the logits, here and in the decoder that follows."""
+        unpaired = set(decoder.outputs[1:]).difference(decoder.tokens.caches.values())
+        chosen: dict[str, Chosen] = {name: _harmless for name in unpaired if name.startswith("present")}
+        measure = self._request.measure
+        given = self._named_measures() if measure is None or isinstance(measure, Mapping) else {"logits": measure}
+        return chosen | {name: kind for name, kind in given.items() if name in decoder.outputs}
+
+    def _quantized(
+        self, file: Path, sampled: Sampled | None = None, share: float = 1, measures: Mapping[str, Chosen] | None = None
+    ) -> Outcome:
+        model: Model = self._export.models[file]
+        measure, outputs = (
+            self._request.measure if measures is None else measures,
+            {x.name for x in model.graph.outputs},
+        )
+        request = self._request._replace(
+            keep=[pattern for pattern in self._request.keep if keeping.finds(model, pattern)],
+            measure={name: measure[name] for name in measure if name in outputs}
+            if isinstance(measure, Mapping)
+            else measure,
+            max_error=self._request.max_error if share == 1 else self._budget * share,
+        )
+        with about(self._export.folder / file):
+            return quantize_model(model, request, lambda text: self._say(f"{file}: {text}"), sampled)
+
+
+def _harmless(*_: object) -> float:
+    return 0

@@ -1,0 +1,1 @@
+"""Saving the inputs that a program gives to ONNX Runtime."""
