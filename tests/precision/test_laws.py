@@ -6,6 +6,7 @@ import pytest
 import onnxgraft
 import onnxgraft.audio
 from onnxgraft import GraftError, GraftWarning, quantize
+from onnxgraft.precision.search import Ladder, Rung, refinements
 from tests.precision.models import WIDTH, error_of, feeds, with_weights
 from tests.precision.test_integers import IMAGES, ROWS, checked, share
 from tests.support.oracle import noise, operators, run
@@ -152,3 +153,10 @@ def test_a_signed_pair_still_loads_when_the_opset_rises():
     model = with_weights(text, w=SQUARE, step=np.float32(0.05), zero=np.int8(0), shape=np.int64([2, 32, WIDTH]))
     got, expected = (optimised_run(one, feeds(shape=(64, WIDTH))) for one in (checked(model, to="int4"), model))
     assert np.linalg.norm(got - expected) < 0.2 * np.linalg.norm(expected)
+
+
+def test_a_chain_of_convolutions_is_given_up_from_its_ends():
+    """One in the middle would gain little, since its neighbours go on rounding its input and its result."""
+    ladders = [Ladder(str(n), [Rung("integers", 1, 1, 1, is_chained=True), Rung("floats", 3, 1, 0)]) for n in range(5)]
+    path = refinements(ladders, np.array([[1.1], [1], [2], [1], [0.9]]), 1)
+    assert path[1:4] == [(1, 0, 0, 0, 0), (1, 1, 0, 0, 0), (1, 1, 1, 0, 0)]

@@ -91,7 +91,8 @@ class IntegerNarrowing:
             reasons.append(form.declines(fit) or ("it would be no smaller" if form.size(fit) >= size else ""))
             if not reasons[-1]:
                 time = sum(form.time(fit, use) if form.rebuilds(fit, use) else float_time(fit, use) for use in uses)
-                yield Rung(form.name, time, form.size(fit), form.noise(fit) if fit.setting.observed.runs else 1)
+                noise = form.noise(fit) if fit.setting.observed.runs else 1
+                yield Rung(form.name, time, form.size(fit), noise, form.chains)
         if all(reasons):
             self.left.append(Left(fit.name, size, reasons[-1]))
         yield Rung(AS_IT_WAS, sum(float_time(fit, use) for use in uses), size, 0)

@@ -23,6 +23,8 @@ AS_IT_WAS = "as it was"
 _EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
+# The share of its harm that goes when a layer leaves a chain, by the neighbours that go on rounding what it shares.
+_SHARES_BY_LINKS = np.array([1, 0.6, 0.1])
 T = TypeVar("T")
 
 
@@ -33,6 +35,8 @@ class Rung(NamedTuple):
     time: float
     size: float
     noise: float
+    # Whether it shares the rounding of its input and its result with neighbours that have such a form too.
+    is_chained: bool = False
 
 
 class Ladder(NamedTuple):
@@ -190,12 +194,15 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -
     costs = np.array([worth_of_time * rung.time / time + rung.size / size for one in ladders for rung in one.rungs])
     errors = np.array([_predicted(ladders[owner], rung, harms[owner] + 1e-12) for owner, rung in options])
     firsts = np.searchsorted(owners, np.arange(len(ladders)))
+    is_chained = np.array([rung.is_chained for ladder in ladders for rung in ladder.rungs])
     current, path = firsts.copy(), [(0,) * len(ladders)]
     while True:
         total = errors[current].sum(0)
         # Places that are almost the worst count too, or they would take turns.
         weights = (total / (total.max() or 1)) ** 4
-        gains = (errors[current[owners]] - errors) @ weights
+        links = np.pad(is_chained[current], 1).astype(int)
+        shares = _SHARES_BY_LINKS[links[1:-1] * (links[:-2] + links[2:])]
+        gains = (errors[current[owners]] - errors) @ weights * shares[owners]
         worth = np.where(gains > 0, gains / np.maximum(costs - costs[current[owners]], 1e-9), 0)
         worth[np.arange(len(options)) <= current[owners]] = 0
         if worth[best := int(worth.argmax())] <= 0:

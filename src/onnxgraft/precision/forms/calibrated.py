@@ -28,7 +28,7 @@ _LARGEST_BIAS = 2.0**30
 
 
 class Calibrated(Form):
-    name = "int8, calibrated"
+    name, chains = "int8, calibrated", True
 
     def opset(self, layers: Sequence[Layer], *, has_feed: bool) -> int:
         return 13 if has_feed and _convolutions(layers) else 0

@@ -23,6 +23,8 @@ class Form:
     name: ClassVar[str]
     # Whether the nodes that it `rebuilds` take the equalised input, and not the input as it is.
     equalizes: ClassVar[bool] = False
+    # Whether neighbours in this form hand each other integers.
+    chains: ClassVar[bool] = False
 
     # Conditions
 
