@@ -1,3 +1,4 @@
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import soundfile
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from onnxgraft.feeds.feed import feeds_for, spread
-from tests.support.oracle import parse
+from onnxgraft.feeds.feed import Feed, feeds_for, spread
+from tests.precision.models import perceptron
+from tests.support.oracle import noise, parse
 
 
 def model(signature="float[N,T] x"):
@@ -31,7 +33,7 @@ def test_what_is_no_feed_is_refused(feed, cause):
 def test_a_folder_gives_its_arrays_and_sound_in_order(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.ones((1, 3)))
     soundfile.write(tmp_path / "b.WAV", np.zeros(800), 8000)
-    for other in ("._a.npz", "notes.txt"):
+    for other in ("._a.npz", "notes.txt", "recording.json"):
         (tmp_path / other).write_text("")
     with pytest.warns(GraftWarning, match="16000 Hz"):
         feeds = feeds_for(model(), tmp_path)
@@ -87,10 +89,21 @@ def test_objects_and_cut_files_are_called_so(tmp_path):
 
 
 def test_samples_are_spread_over_all_and_over_alternating_kinds():
-    chosen, total = spread(iter(range(5000)), 32)
-    assert (len(chosen), total, chosen == sorted(chosen)) == (32, 5000, True)
+    feeds, total = spread((Feed(str(number), list, number == 4321) for number in range(5000)), 32)
+    chosen = [int(feed.label) for feed in feeds]
+    assert (len(chosen), total, chosen == sorted(chosen), 4321 in chosen) == (32, 5000, True, True)
     assert np.diff([0, *chosen, 5000]).max() < 2 * 5000 / 32
     assert 10 <= sum(number % 2 for number in chosen) <= 22
+
+
+def test_ten_times_the_samples_take_no_more_memory():
+    source, peaks = perceptron(), []
+    for count in (40, 400):
+        tracemalloc.start()
+        onnxgraft.quantize(source, feed=({"x": noise(str(n), (1, 16, 256), np.float32)} for n in range(count)))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
 
 
 def test_samples_may_lie_in_folders_within(tmp_path):

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import kaldiio
 import numpy as np
 import onnx
 import pytest
@@ -78,3 +81,11 @@ def test_our_own_streaming_models_are_stepped_to_the_end():
     assert len(steps) > 2
     assert [bool(step["final"][0]) for step in steps] == [False] * (len(steps) - 1) + [True]
     assert onnxgraft.compare(model, model, feed="long.wav", max_error=0.01)
+
+
+def test_sound_in_a_table_is_heard_as_a_file_is(cli):
+    save_json(CONFIG, feature_extractor_type="Wav2Vec2FeatureExtractor", sampling_rate=16000)
+    path = saved("(float[N,T] x) => (float[N,T] y) { y = Identity(x) }")
+    Path("wav.scp").write_text("a a.wav")
+    assert cli("run", path, "wav.scp", "-o", "out.ark").status == 0
+    assert np.array_equal(dict(kaldiio.load_ark("out.ark"))["a"], onnxgraft.run(path, "a.wav")["y"][0])

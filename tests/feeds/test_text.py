@@ -127,3 +127,22 @@ def test_of_thousands_of_samples_some_are_used(cli):
         onnxgraft.run(path, "many.txt")["logits"][::100] for path in ("decoder/model.onnx", "decoder/small.onnx")
     )
     assert 0 < np.linalg.norm(before - after) / np.linalg.norm(before) < 0.1
+
+
+@pytest.mark.parametrize("count", [8, 3000])
+def test_a_stray_blank_line_does_not_join_unpunctuated_lines(count):
+    lines = [line.removesuffix(" .") for line in sentences(count, length=9)]
+    assert texts("\n".join([*lines[:4], "", *lines[4:]])) == lines
+
+
+def test_the_settings_say_which_marks_a_llama_tokenizer_adds():
+    save_json("tokenizer_config.json", tokenizer_class="LlamaTokenizerFast", add_bos_token=True, bos_token="[PAD]")
+    assert inputs_of(model())["input_ids"] == [[3, *FOX[1:-1]]]
+
+
+@pytest.mark.parametrize(("stored", "length"), [([0, 1, 2, 3], 4), ([0, 0, 0, 0], 5)])
+@pytest.mark.filterwarnings("ignore:.*tokens at most")
+def test_only_a_table_that_is_read_by_counting_limits_the_length(stored, length):
+    body = "n = Shape<start=1>(input_ids)  s = Slice(stored, zero, n)  p = Gather(table, s)  y = Identity(input_ids)"
+    limited = model(body=body, stored=np.int64(stored), zero=np.int64([0]), table=(4, 8))
+    assert len(inputs_of(limited)["input_ids"][0]) == length

@@ -1,6 +1,7 @@
 import inspect
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxgraft
@@ -12,11 +13,12 @@ JOBS = [job for name in onnxgraft.__all__ if (job := getattr(onnxgraft, name))._
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
-def test_no_wrong_argument_raises_anything_but_a_graft_error(job):
+def test_no_wrong_argument_raises_anything_but_a_graft_error(job, tmp_path):
     names = list(inspect.signature(job).parameters)
     second = {"merge": MODEL, "compare": MODEL, "run": {"x": np.ones((1, 1), np.float32)}}
     models = [MODEL, second[job.__name__]] if job.__name__ in second else [MODEL]
-    models = ["missing", "out"] if job is onnxgraft.quantize_folder else models
+    models = [tmp_path, tmp_path / "out"] if job is onnxgraft.quantize_folder else models
+    onnx.save(MODEL, tmp_path / "model.onnx")
     for wrong in (object(), [object()], {"b": object()}, 1j):
         with pytest.raises(GraftError):
             job(wrong, *models[1:])

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnxgraft
-from onnxgraft import GraftError
+from onnxgraft import GraftError, GraftWarning
 from tests.support.exports import WORDS, save_language_model, save_translator, sentences
-from tests.support.oracle import run
+from tests.support.oracle import noise, run
 
 
 @pytest.fixture(autouse=True)
@@ -129,3 +130,33 @@ def test_names_to_keep_need_to_be_in_one_model_only():
     assert "first" in [x.name for x in onnx.load("small/encoder_model.onnx").graph.initializer if x.data_type == 1]
     with pytest.raises(GraftError, match="no model in export has a node or operator 'last'"):
         onnxgraft.quantize_folder("export", "small", keep=["last"])
+
+
+def test_a_decoder_is_charged_with_the_error_of_its_encoder(cli):
+    """Its own weights are all kept, so it has no error of its own."""
+    save_translator("export")
+    done = cli("quantize", "export", "-o", "small", "--feed", "text.txt", "--json", "--keep", "keys,cross,head,table")
+    assert all(figures["error"] > 1e-4 for figures in json.loads(done.out)["models"].values())
+
+
+def test_a_model_that_a_recorded_program_did_not_run_stays():
+    save_translator("export")
+    with onnxgraft.record("samples"):
+        for length in (3, 9):
+            onnxruntime.InferenceSession("export/decoder_model.onnx").run(
+                None,
+                {"input_ids": np.arange(length)[None], "encoder_hidden_states": noise("x", (1, 5, 128), np.float32)},
+            )
+    with pytest.warns(GraftWarning, match="stays as it is"):
+        onnxgraft.quantize_folder("export", "small", feed="samples")
+    before, after = listing("export"), listing("small")
+    assert [name for name in before if len(after[name]) < 0.9 * len(before[name])] == ["decoder_model.onnx"]
+
+
+def test_private_files_and_earlier_results_are_not_copied():
+    save_language_model("export")
+    Path("export/.env").write_text("TOKEN=1")
+    Path("text.txt").rename("export/private.txt")
+    for output in ("export/a", "export/b", "export/a"):
+        onnxgraft.quantize_folder("export", output, feed="export/private.txt")
+    assert sorted(listing("export/a")) == ["model.onnx", "tokenizer.json"]

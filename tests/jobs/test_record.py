@@ -69,7 +69,7 @@ def test_a_signal_reaches_the_program_and_ends_us_too():
 def test_a_program_that_runs_no_model_leaves_nothing():
     done = record("print(1)")
     assert (done.returncode, done.stdout, Path("samples").exists()) == (0, "1\n", False)
-    assert "nothing new was recorded" in done.stderr
+    assert "nothing was recorded" in done.stderr
 
 
 def test_the_sample_is_bounded_and_spread_over_the_run_and_its_kinds():
@@ -93,7 +93,7 @@ def test_a_state_is_found_by_its_values_and_its_drift_is_measured():
     with onnxgraft.record("samples"):
         count("counter", 5000)
     takes = recorded("counter")
-    assert sum(map(len, takes)) <= 2048
+    assert sum(map(len, takes)) <= 8 * 256
     assert max(steps[0]["a"][0] for steps in takes) > 4000
     assert all(step["a"] == Carried(number, "b") for steps in takes for number, step in enumerate(steps[1:]))
     with onnxgraft.record("short"):
@@ -140,6 +140,7 @@ def test_bound_inputs_and_models_from_bytes_are_recorded():
     assert recorded("plain")[0][0]["x"].tolist() == [4, 5]
 
 
+@pytest.mark.filterwarnings("ignore:nothing was recorded")
 def test_a_failure_to_record_does_not_reach_the_program(capsys):
     with onnxgraft.record("samples"):
         Path("samples").rmdir()
@@ -157,3 +158,80 @@ def test_a_damaged_recording_is_named():
     next(Path("samples").glob("*/recording.json")).write_text('{"version": 2}')
     with pytest.raises(GraftError, match="upgrade onnxgraft"):
         recorded("counter")
+
+
+def test_an_output_that_is_handed_back_is_still_measured():
+    with onnxgraft.record("samples"):
+        count("counter", 9)
+    first, second = (
+        parse((COUNTER % 1).replace("y = Mul(a, k)  b = Add(a, x)", f"y = Mul(x, k)  b = {op}(a, x)"))
+        for op in ("Add", "Sub")
+    )
+    assert [output.ok for output in onnxgraft.compare(first, second, feed="samples", max_error=0.05).outputs] == [
+        True,
+        False,
+    ]
+
+
+def test_a_check_sees_the_later_steps():
+    with onnxgraft.record("samples"):
+        count("counter", 60, start=100)
+    with pytest.raises(GraftError, match="cannot hold"):
+        onnxgraft.adapt(onnxgraft.load("counter.onnx"), types={"a": "int8"}, feed="samples")
+
+
+def test_a_state_that_is_bound_in_place_is_saved_before_the_run():
+    session, state = ort.InferenceSession("counter.onnx"), ort.OrtValue.ortvalue_from_numpy(np.float32([5]))
+    with onnxgraft.record("samples"):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", np.float32([1]))
+        binding.bind_ortvalue_input("a", state)
+        binding.bind_ortvalue_output("b", state)
+        for _ in range(3):
+            session.run_with_iobinding(binding)
+    [steps] = recorded("counter")
+    assert (len(steps), steps[0]["a"][0]) == (3, 5)
+
+
+def test_many_streams_in_turn_keep_their_steps():
+    session, states = ort.InferenceSession("counter.onnx"), [np.float32([1000 * n + 7]) for n in range(20)]
+    with onnxgraft.record("samples"):
+        for _ in range(10):
+            states = [session.run(["b"], {"x": [1], "a": state})[0] for state in states]
+    assert list(map(len, recorded("counter"))) == [10] * 20
+
+
+def test_models_of_one_name_in_two_folders_are_kept_apart(monkeypatch):
+    with onnxgraft.record("samples"):
+        sessions = []
+        for name in ("counter", "other"):
+            Path(name).mkdir()
+            Path(f"{name}.onnx").rename(f"{name}/model.onnx")
+            with monkeypatch.context() as there:
+                there.chdir(name)
+                sessions.append(ort.InferenceSession("model.onnx"))
+        for start, session in enumerate(sessions):
+            session.run(None, {"x": [1], "a": [start]})
+    assert [[steps[0]["a"][0] for steps in recorded(f"{name}/model")] for name in ("counter", "other")] == [[0], [1]]
+
+
+def test_blocks_that_overlap_both_end():
+    blocks = onnxgraft.record("a"), onnxgraft.record("b")
+    for block in blocks:
+        block.__enter__()
+    count("counter", 1)
+    for block in blocks:
+        block.__exit__(None, None, None)
+    count("other", 1)
+    assert [len(list(Path(folder).iterdir())) for folder in "ab"] == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+def test_a_signal_to_the_whole_group_comes_once():
+    program = """import os, signal, time
+signal.signal(15, lambda *_: print("got it", flush=True))
+time.sleep(1)
+os.killpg(0, 15)
+time.sleep(1.5)"""
+    done = record(program, start_new_session=True)
+    assert (done.returncode, done.stdout) == (0, "got it\n")

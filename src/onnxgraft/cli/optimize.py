@@ -75,7 +75,7 @@ def command(
     target = options.output_for(model, name)
     require_tolerances(atol, rtol)
     shapes = dict(map(_parse_shape, input_shape or ()))
-    export = Export(model, target) if model.is_dir() else None
+    export = Export(model, target, feed) if model.is_dir() else None
     source = next(iter(export.models.values())) if export else options.open_model(model, quiet=quiet)
     feeds = options.feeds(feed, output=target)
     asked = Options(

@@ -44,7 +44,7 @@ def command(
         to.lower(), options.feeds(feed, output=output), max_error, options.measures(measure), (), reduce_range
     )
     if model.is_dir():
-        export = Export(model, output)
+        export = Export(model, output, request.feed)
         kept = options.words(keep, [name for one in export.models.values() for name in names.with_commas(one)])
         _whole_folder(export, output, request._replace(keep=kept), external_data, as_json=as_json, quiet=quiet)
         return
@@ -68,7 +68,7 @@ def command(
 def _whole_folder(
     export: Export, output: Path, request: Request, external_data: bool | None, *, as_json: bool, quiet: bool
 ) -> None:
-    figures: dict[str, dict[str, Any]] = {}
+    figures, samples = dict[str, dict[str, Any]](), None
     rows: list[tuple[object, ...]] = [("Model", "Before", "After", "Speed", "Error", "")]
     with console.working(f"Quantising {export.folder}", quiet=quiet) as say:
         quantizer = FolderQuantizer(export, request, say)
@@ -81,6 +81,7 @@ def _whole_folder(
                 sizes = summary.bytes_on_disk(export.folder / file, source), write(file, outcome.model)
                 opsets = source.opsets.get("", 0), outcome.model.opsets.get("", 0)
                 figures[file.as_posix()] = _figures(outcome, sizes, times, opsets)
+                samples = outcome.samples or samples
                 speed = f"{times[0] / times[1]:.1f}" if times else "-"
                 rows.append((file, *map(console.in_bytes, sizes), speed, *(_error(outcome) or ("-", ""))))
     if as_json:
@@ -90,14 +91,14 @@ def _whole_folder(
     elif not quiet:
         console.table(rows, "<>>>><")
         console.result()
-        if outcome.samples is None:
+        if samples is None:
             console.result("The error is unmeasured. Add --feed to bound it.")
         elif quantizer.is_end_to_end:
-            console.result(f"Errors are end to end, on what the original generates from {_samples(*outcome.samples)}.")
-        else:
             console.result(
-                f"Each model is measured alone, {'the last ' * (len(rows) > 2)}on {_samples(*outcome.samples)}."
+                f"A decoder's error is end to end, on what the original generates from {_samples(*samples)}."
             )
+        else:
+            console.result(f"Each model is measured alone, {'the last ' * (len(rows) > 2)}on {_samples(*samples)}.")
         summary.print_folder_written(export, output)
 
 

@@ -11,6 +11,7 @@ from onnxgraft.cli import console, options
 from onnxgraft.cli.progress import Tally
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.ivectors import Ivectors
+from onnxgraft.feeds.readers import SOUND, sample_of
 from onnxgraft.jobs.running.batches import Batches, Item
 from onnxgraft.jobs.running.results import Result, files_of, writing
 from onnxgraft.jobs.running.runner import Runner, Settings
@@ -62,7 +63,7 @@ def command(
         with options.about(model), console.working(f"Loading {model}", quiet=quiet):
             runner = runner_for(loaded, Settings(sample_rate, channel, threads, options.words(providers)))
             if table:
-                runner.intake.require_inputs(by_name=False, has_ivectors=bool(ivectors))
+                runner.intake.require_inputs(by_name=bool(SOUND.by_name(runner.intake)), has_ivectors=bool(ivectors))
             batches = Batches(runner) if batch > 1 and table else None
         vectors, tally = Ivectors(ivectors, allow_pipes), Tally(quiet=quiet)
         if table:
@@ -103,7 +104,7 @@ def _each(runner: Runner, entries: Iterator[tables.Entry], ivectors: Ivectors, t
     for entry in entries:
         with tally.trying(entry.key):
             with entry.open() as content:
-                result = runner.result(runner.intake.of_content(content), ivectors.of(entry.key))
+                result = runner.result(sample_of(runner.intake, content), ivectors.of(entry.key))
             yield entry.key, result
 
 

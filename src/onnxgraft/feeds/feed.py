@@ -5,9 +5,10 @@ import heapq
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.intake import Arrays, Intake, Pieces, Steps
@@ -22,7 +23,6 @@ from onnxgraft.runtime.recording.recorder import evenly
 _USUAL_RATE, _MOST_STEPS = 16000, 512
 
 AnyFeed: TypeAlias = Arrays | str | os.PathLike[str] | Iterable[Arrays | str | os.PathLike[str]]
-T = TypeVar("T")
 
 
 class Feed(NamedTuple):
@@ -30,6 +30,8 @@ class Feed(NamedTuple):
 
     label: str
     steps: Callable[[], Sequence[dict[str, Any]]]
+    # Where only some feeds are used, each kind has one: each path that was given, and each kind in a recording.
+    kind: Hashable = None
     # For a part of a pipeline: the inputs that are otherwise, once the parts before it are quantised.
     handed_on: Callable[[], dict[str, Any]] = dict
 
@@ -49,11 +51,28 @@ class Sampled(NamedTuple):
     total: int
 
 
-def spread(items: Iterable[T], most: int) -> tuple[list[T], int]:
-    """So many at most, in order and from all parts, and how many there were. Only they are ever in memory."""
-    count = itertools.count()
-    chosen = heapq.nsmallest(most, zip(items, count, strict=False), key=lambda pair: evenly(pair[1]))
-    return [item for item, _ in sorted(chosen, key=lambda pair: pair[1])], next(count)
+def spread(feeds: Iterable[Feed], most: int) -> Sampled:
+    """So many at most, in order and from all parts. Only they are ever in memory."""
+    counts = Counter[Hashable]()
+
+    def ranked() -> Iterator[tuple[float, float, int, Feed]]:
+        for number, feed in enumerate(feeds):
+            yield evenly(counts[feed.kind]), evenly(number), number, feed
+            counts[feed.kind] += 1
+
+    chosen = sorted(heapq.nsmallest(most, ranked()), key=lambda item: item[2])
+    return Sampled([item[3] for item in chosen], counts.total())
+
+
+class Replay:
+    """What a generator gives, for several models to go through. It waits on disk."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        shelf = Shelf()
+        self._reads = [shelf.put(dict(item) if isinstance(item, Mapping) else item) for item in items]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (read() for read in self._reads)
 
 
 def feeds_for(model: Model, feed: AnyFeed, ignoring: Container[str] = ()) -> list[Feed]:
@@ -65,10 +84,9 @@ def feeds_for(model: Model, feed: AnyFeed, ignoring: Container[str] = ()) -> lis
 
 
 def sampled_feeds(model: Model, feed: AnyFeed, most: int) -> Sampled:
-    feeds, total = spread(_Opener(model, ()).feeds(feed), most)
-    if not feeds:
+    if not (sampled := spread(_Opener(model, ()).feeds(feed), most)).feeds:
         raise GraftError("`feed` is empty")
-    return Sampled(feeds, total)
+    return sampled
 
 
 class _Opener:
@@ -96,7 +114,7 @@ class _Opener:
         for number, item in enumerate(items, 1):
             label = "the feed" if is_single else f"feed {number}"
             if isinstance(item, str | os.PathLike):
-                yield from self._at(Path(item))
+                yield from (feed._replace(kind=(number, feed.kind)) for feed in self._at(Path(item)))
             elif isinstance(item, Mapping):
                 # A generator can be read only once, so what it gives waits on disk.
                 read = functools.partial(dict, item) if isinstance(items, Sequence) else self._shelf.put(dict(item))
@@ -105,8 +123,9 @@ class _Opener:
                 raise GraftError(f"{label} is {type(item).__name__}, and not arrays by input name")
 
     def _at(self, path: Path) -> Iterator[Feed]:
-        if not path.exists():
-            raise GraftError(f"{path}: there is no such file or folder")
+        if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises for a name that is too long)
+            hint = "; to feed sentences, put them in a .txt file" * (" " in path.name and not path.suffix)
+            raise GraftError(f"{path!s:.300}: there is no such file or folder{hint}")
         if recorded := recorded_in(path, self._intake.model):
             yield from (self._feed(self._intake, source, is_slow=True) for source in recorded)
             return
@@ -140,4 +159,4 @@ class _Opener:
         def from_shelf() -> list[dict[str, Any]]:
             return shelved()()
 
-        return Feed(source.label, from_shelf if is_slow else steps)
+        return Feed(source.label, from_shelf if is_slow else steps, source.kind)

@@ -180,7 +180,7 @@ class Generation:
                 handed_on = {
                     name: x.astype(steps[0][name].dtype) for name, x in given(shipped, theirs(), ids[:cut]).items()
                 }
-            feeds.append(Feed(feed.label, self._shelf.put(steps), self._shelf.put(handed_on)))
+            feeds.append(Feed(feed.label, self._shelf.put(steps), handed_on=self._shelf.put(handed_on)))
         return feeds
 
 

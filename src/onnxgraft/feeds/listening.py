@@ -70,11 +70,10 @@ class Listener:
         name, stream, sound = self._names[0], self._stream, self._hearing.sound
         [value] = (x for x in self._intake.inputs if x.name == name)
         pieces = _pieces(inputs[name], value, stream.chunk_size if stream else None)
-        others: dict[str, Any] = {}
-        # Where the length is open, a model that asks for the rate takes only some lengths, and does not say which.
-        if sound and isinstance((value.shape or (None,))[-1], int):
-            rates = (x for x in self._intake.inputs if x.name in _RATES)
-            others = {x.name: np.full([1] * len(x.shape or ()), round(sound.sample_rate)) for x in rates}
+        rates = [x for x in self._intake.inputs if x.name in _RATES]
+        if rates and not isinstance((value.shape or (None,))[-1], int):
+            raise GraftError("the model does not say how long its pieces of sound must be; use `onnxgraft record`")
+        others = {x.name: np.full([1] * len(x.shape or ()), round(sound.sample_rate)) for x in rates if sound}
         state: dict[str, Any] = {x.name: self._first(x) for x in self._state.values()}
         for number, piece in enumerate(pieces):
             final = {stream.final: np.array([number == len(pieces) - 1])} if stream else {}

@@ -38,24 +38,30 @@ class _Family(NamedTuple):
     defaults: dict[str, Any]
     # Whether a plain number for `size` is the shortest edge, and not the side of a square.
     keeps_shape: bool = False
+    # The steps that it does not have, whatever the file says.
+    lacks: str = ""
 
 
 _FAMILIES = {
     name: family
     for names, family in {
-        "ViT": _Family({}),
-        "Siglip": _Family({"resample": _BICUBIC}),
-        "Blip": _Family({"size": 384, "resample": _BICUBIC, **_OPENAI}),
-        "Segformer": _Family({"size": 512, **_IMAGENET}),
+        "ViT": _Family({}, lacks="do_center_crop"),
+        "Siglip": _Family({"resample": _BICUBIC}, lacks="do_center_crop"),
+        "Blip": _Family({"size": 384, "resample": _BICUBIC, **_OPENAI}, lacks="do_center_crop do_pad size_divisor"),
+        "Segformer": _Family({"size": 512, **_IMAGENET}, lacks="do_center_crop"),
         "DeiT Beit": _Family({"size": 256, "resample": _BICUBIC, "do_center_crop": True}),
-        "ConvNext": _Family({"size": 384, "crop_pct": 0.875}, True),
+        "ConvNext": _Family({"size": 384, "crop_pct": 0.875}, True, "do_center_crop"),
         "Bit CLIP ChineseCLIP": _Family({"resample": _BICUBIC, "do_center_crop": True, **_OPENAI}, True),
         "MobileNetV1 MobileNetV2": _Family({"size": 256, "do_center_crop": True}, True),
         "MobileViT": _Family(
-            {"do_center_crop": True, "crop_size": 256, "do_normalize": False, "do_flip_channel_order": True}, True
+            {"do_center_crop": True, "crop_size": 256, "do_flip_channel_order": True},
+            True,
+            "do_normalize do_flip_channels",
         ),
-        "Detr ConditionalDetr DeformableDetr": _Family({"size": 800, "max_size": 1333, **_IMAGENET}, True),
-        "RTDetr": _Family({"size": 640, "do_normalize": False, **_IMAGENET}),
+        "Detr ConditionalDetr DeformableDetr": _Family(
+            {"size": 800, "max_size": 1333, **_IMAGENET}, True, "do_center_crop do_pad"
+        ),
+        "RTDetr": _Family({"size": 640, "do_normalize": False, **_IMAGENET}, lacks="do_center_crop"),
     }.items()
     for name in names.split()
 }
@@ -68,11 +74,17 @@ _WITHOUT_EFFECT = (
 
 class PictureSettings:
     def __init__(self, path: Path) -> None:
-        given = {key: value for key, value in read_settings(path).items() if value is not None and key[:1] != "_"}
+        given = {key: value for key, value in read_settings(path).items() if key[:1] != "_"}
+        # A step that is null is off. Any other setting then has its default.
+        given = {key: value or False for key, value in given.items() if key[:3] == "do_"} | {
+            key: value for key, value in given.items() if value is not None
+        }
         with about(path):
+            for key in (key for key in given if key.startswith("do_") and given[key] not in (True, False)):
+                raise GraftError(f"the setting {key:.60} must be true or false, not {given[key]!r:.60}")
             family = _family(given)
-            self._settings = _COMMON | family.defaults | given
-            idle = {*_WITHOUT_EFFECT, *["do_pad"] * ("max_size" in family.defaults)}
+            self._settings = _COMMON | family.defaults | given | dict.fromkeys(family.lacks.split(), False)
+            idle = {*_WITHOUT_EFFECT, *family.lacks.split()}
             for key in (key for key in given if given[key] and key not in {*_COMMON, *family.defaults, *idle}):
                 raise GraftError(f"we would not honour the setting {key!r:.60}; use `onnxgraft record`")
             self._crop = self._size("crop_size", keeps_shape=False) if self._settings["do_center_crop"] else None
@@ -158,12 +170,13 @@ def _family(given: dict[str, Any]) -> _Family:
             raise GraftError(f"its processor is {kind!r:.60}, and {known}; use `onnxgraft record`")
         return family
     # With no name, there are no defaults to rely on.
-    wanted = ["size"] * given.get("do_resize", True) + ["image_mean", "image_std"] * given.get("do_normalize", True)
+    wanted = ["size"] * bool(given.get("do_resize", True))
+    wanted += ["image_mean", "image_std"] * bool(given.get("do_normalize", True))
     for key in (key for key in wanted if key not in given):
         raise GraftError(f"it names no image processor, and has no setting {key!r}")
     if given.get("do_center_crop") and isinstance(given.get("size"), int):
         raise GraftError('it names no image processor, so write its size as {"shortest_edge": N} or with a height')
-    return _FAMILIES["ConvNext" if "crop_pct" in given else "ViT"]
+    return _FAMILIES["ConvNext"] if "crop_pct" in given else _Family({})
 
 
 def _in_proportion(size: Size, shortest: int, longest: float | None) -> Size:

@@ -1,5 +1,6 @@
 """Pictures: from a file to the pixels that a model takes."""
 
+import re
 import warnings
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnxgraft.audio.preprocessors import CONFIG_NAME
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.picture_settings import PictureSettings
 from onnxgraft.interface.inputs import required_inputs
+from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.io.settings import file_near, where_sought
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.model import Model
@@ -24,11 +26,14 @@ def _channel_axis(value: Value) -> int | None:
     counts = (3, 4, 1) if value.rank == 4 else (3, 4) if value.rank == 3 else ()
     found = (axis for count in counts for axis in (-3, -1) if value.shape[axis] == count)
     is_open = value.rank == 4 and not isinstance(value.shape[1], int)
-    return next(found, -3 if is_open else None)
+    return next(found, (-1 if "channel" in str(value.shape[-1]) else -3) if is_open else None)
 
 
 def picture_input(model: Model) -> Value | None:
-    return next((value for value in required_inputs(model) if _channel_axis(value)), None)
+    """A cache or a mask may have the same shape."""
+    state = pairs_of_state(model).values()
+    others = (x for x in required_inputs(model) if x.name not in state and not re.search("^past|mask", x.name))
+    return next(filter(_channel_axis, others), None)
 
 
 class Viewer:

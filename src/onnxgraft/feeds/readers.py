@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from onnxgraft.feeds.text import Tokenizer, texts_in
 from onnxgraft.interface.inputs import may_be_waveform
 from onnxgraft.interface.tokens import ids_input
 
+_LEAST_PIECE = 128
+
 Opened = contextlib.AbstractContextManager[Sample]
 
 
@@ -26,6 +29,7 @@ class Source(NamedTuple):
 
     label: str
     open: Callable[[], Opened]
+    kind: str = ""
 
 
 class Reader(NamedTuple):
@@ -58,12 +62,15 @@ def _sound_or_matrix(intake: Intake, path: str, allow_pipes: bool) -> Iterator[S
     @contextlib.contextmanager
     def opened() -> Iterator[Sample]:
         with tables.content_of(path, allow_pipes) as content:
-            if isinstance(content, np.ndarray) or not intake.once(_needs_a_listener):
-                yield intake.of_content(content)
-            else:
-                yield intake.once(Listener).steps(content)
+            yield sample_of(intake, content)
 
     yield Source(path, opened)
+
+
+def sample_of(intake: Intake, content: tables.Content) -> Sample:
+    if isinstance(content, np.ndarray) or not intake.once(_needs_a_listener):
+        return intake.of_content(content)
+    return intake.once(Listener).steps(content)
 
 
 def _needs_a_listener(intake: Intake) -> bool:
@@ -72,8 +79,14 @@ def _needs_a_listener(intake: Intake) -> bool:
 
 def may_hear(intake: Intake) -> bool:
     """Whether its first input could be sound, and the others could be filled."""
-    first, alone = intake.inputs[:1], len(intake.inputs) == 1 or state_of(intake)
-    return bool(first and alone and first[0].dtype and first[0].dtype.is_float and may_be_waveform(first[0]))
+    first = intake.inputs[0] if intake.inputs else None
+    if not (first and first.dtype and first.dtype.is_float and may_be_waveform(first)):
+        return False
+    # Sound would be cut into pieces of any length, and a frame of features looks like one.
+    length = (first.shape or (None,))[-1]
+    is_piece = not isinstance(length, int) or (length >= _LEAST_PIECE and length % 4 == 0)
+    is_sound = bool(intake.sound) or (is_piece and not re.search("mag|spec|mel|feat|fbank", first.name.lower()))
+    return len(intake.inputs) == 1 or (is_sound and bool(state_of(intake)))
 
 
 def _pictures(intake: Intake, path: str, _: bool) -> Iterator[Source]:
@@ -100,10 +113,10 @@ ARRAYS = Reader("arrays by name", (".npz",), _named_arrays, lambda _: True)
 ARRAY = Reader("one array", (".npy",), _one_array, lambda intake: len(intake.inputs) == 1, lambda _: False)
 SOUND = Reader(
     "sound",
-    (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".aac", ".mp4", ".webm"),
+    (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".aac", ".mp4", ".webm", ".aif", ".aiff", ".sph", ".amr"),
     _sound_or_matrix,
     lambda intake: intake.once(_needs_a_listener) or may_hear(intake),
-    lambda intake: intake.once(_needs_a_listener),
+    lambda intake: intake.once(_needs_a_listener) or (may_hear(intake) and len(intake.inputs) > 1),
 )
 PICTURE = Reader(
     "a picture",
@@ -131,6 +144,9 @@ def require_suited(intake: Intake, reader: Reader, path: str) -> None:
     if not intake.once(reader.suits):
         listed = [f"{value.name!r} ({value.known})" for value in intake.inputs]
         takes = ", ".join(listed[:4] + ["..."] * (len(listed) > 4)) or "nothing"
+        if Path(path).suffix.lower() not in reader.suffixes:
+            known = "text is .txt, and arrays are .npz or .npy"
+            raise GraftError(f"{path}: we do not know this kind of file for a model that takes {takes}; {known}")
         features = "put the model's preprocessor_config.json beside it, " * (reader is SOUND)
         advice = f"{features}give an .npz file, or use `onnxgraft record`"
         raise GraftError(f"{path}: this is {reader.kind}, but the model takes {takes}: {advice}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.arrays import read_npz
 from onnxgraft.feeds.intake import Steps
-from onnxgraft.feeds.readers import Source, labelled
+from onnxgraft.feeds.readers import Opened, Source, labelled
 from onnxgraft.interface.state import Carried
 from onnxgraft.io.settings import read_settings
 from onnxgraft.model import Model
@@ -44,15 +44,19 @@ class Recording(NamedTuple):
     def model_name(self) -> str:
         return str(self.path or "a model that was loaded from bytes")
 
-    def takes(self) -> list[Path]:
-        folders = (folder for folder in sorted(self.folder.iterdir()) if TAKE.fullmatch(folder.name))
-        return [folder for folder in folders if (folder / _FIRST_STEP).exists()]
+
+class NotRecordedError(GraftError):
+    """The program did not run this model."""
+
+
+def takes_in(folder: Path) -> list[Path]:
+    return [file.parent for file in sorted(folder.glob(f"*-*/{_FIRST_STEP}")) if TAKE.fullmatch(file.parent.name)]
 
 
 def recordings_in(folder: Path) -> list[Recording]:
     """Those of all models, or of the one whose own folder this is."""
-    found = map(Recording.read, sorted([*folder.glob(DESCRIPTION), *folder.glob(f"*-*/{DESCRIPTION}")]))
-    return [recording for recording in found if recording.takes()]
+    files = sorted([*folder.glob(DESCRIPTION), *folder.glob(f"*-*/{DESCRIPTION}")])
+    return [Recording.read(file) for file in files if takes_in(file.parent)]
 
 
 def recorded_in(folder: Path, model: Model) -> list[Source]:
@@ -60,10 +64,10 @@ def recorded_in(folder: Path, model: Model) -> list[Source]:
     if TAKE.fullmatch(folder.name) and (folder / _FIRST_STEP).exists():
         takes = [folder]
     elif folder.is_dir() and (recordings := recordings_in(folder)):
-        takes = [take for recording in _own(recordings, model, folder) for take in recording.takes()]
+        takes = [take for recording in _own(recordings, model, folder) for take in takes_in(recording.folder)]
     else:
         return []
-    return [Source(str(take), functools.partial(_opened, take)) for take in takes]
+    return [Source(str(take), functools.partial(_opened, take), take.name.partition("-")[0]) for take in takes]
 
 
 def _own(recordings: list[Recording], model: Model, folder: Path) -> list[Recording]:
@@ -71,7 +75,7 @@ def _own(recordings: list[Recording], model: Model, folder: Path) -> list[Record
     inputs, origin, digest = {x.name for x in model.graph.inputs if x.default is None}, model.origin, None
     if not (found := [recording for recording in recordings if recording.inputs == inputs]):
         names = ", ".join(recording.model_name for recording in recordings[:4])
-        raise GraftError(f"{folder} has recordings of {names}, but none of a model with these inputs")
+        raise NotRecordedError(f"{folder} has recordings of {names}, but none of a model with these inputs")
     with contextlib.suppress(OSError):
         digest = origin and fingerprint(origin)
     signs: list[Callable[[Recording], object]] = [
@@ -92,7 +96,7 @@ def _own(recordings: list[Recording], model: Model, folder: Path) -> list[Record
     return found
 
 
-def _opened(take: Path) -> Any:
+def _opened(take: Path) -> Opened:
     return labelled(str(take), functools.partial(Steps, list(_steps(take))))
 
 

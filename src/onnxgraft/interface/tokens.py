@@ -17,7 +17,7 @@ STATES, STATES_MASK = "encoder_hidden_states", "encoder_attention_mask"
 _ROLES = {
     "mask": "(attention_|attn_|input_)?masks?",
     "positions": "(position|pos)_ids|positions|cache_position",
-    "types": "(token_)?type_ids|segment_ids",
+    "types": "(token_|input_)?type_ids|segment_ids",
     "branch": "use_cache_branch",
     "kept": "(num_)?logits_to_keep",
     "ids": "(input_|token_|input_word_)?ids?|(input_)?tokens",
@@ -26,6 +26,10 @@ _ROLES = {
 
 def _role(value: Value) -> str | None:
     return next((role for role, name in _ROLES.items() if re.fullmatch(f"{name}(:0)?", value.name.lower())), None)
+
+
+def _counts_up(value: Value) -> bool:
+    return value.const is not None and np.array_equal(value.numpy().ravel(), np.arange(value.const.size))
 
 
 def ids_input(model: Model) -> Value | None:
@@ -86,6 +90,6 @@ class TokenInputs:
             if node.op == "Gather" and node.inputs[0].const and len(shape := node.inputs[0].const.shape) == 2:
                 sources = list(traits.upstream(node.inputs[1:], Trait.PICKED))
                 is_counted = any(x.op == "Range" or self._roles.get(x) == "positions" for x in sources)
-                is_stored = sources[-1].const and not node.inputs[1].const and any(x.op == "Slice" for x in sources)
+                is_stored = _counts_up(sources[-1]) and any(x.op == "Slice" for x in sources)
                 sizes += [shape[0]] if (is_counted or is_stored) and not node["axis"] else []
         return max(sizes, default=None)

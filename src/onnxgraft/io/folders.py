@@ -1,4 +1,4 @@
-"""Writing a folder so that it appears whole or not at all."""
+"""Going through a folder, and writing one so that it appears whole or not at all."""
 
 import contextlib
 import os
@@ -9,6 +9,19 @@ from pathlib import Path
 from onnxgraft.errors import GraftError
 from onnxgraft.io.atomic import Staging
 from onnxgraft.io.neighbours import TEMPORARY_SUFFIX
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, in order. Links are followed, as in the hub's cache, unless they lead back."""
+
+    def fail(error: OSError) -> None:
+        raise GraftError(f"{error.filename}: {error.strerror}")
+
+    for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        above = [place.resolve() for place in (Path(root), *Path(root).parents)]
+        places = {name: Path(root, name).resolve() for name in sorted(folders)}
+        folders[:] = [name for name, place in places.items() if not any(x.is_relative_to(place) for x in above)]
+        yield Path(root), folders, sorted(names)
 
 
 @contextlib.contextmanager

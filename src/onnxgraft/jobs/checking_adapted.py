@@ -46,8 +46,7 @@ def _require_room(original: Model, changes: Changes, reference: Reference, *, is
         outputs = [v for v in outputs if v.dtype and v.dtype.is_integer and changes.types[v.name] != DType.BOOL]
     names = [value.name for value in outputs]
     session = reference.session(original, reference.labels[0]) if names else None
-    for feed in reference.feeds:
-        inputs = feed.inputs()
+    for feed, inputs in reference.given_inputs(reference.feeds):
         results = session.run(inputs) if session else {}
         arrays = ({} if is_generated else inputs) | {name: results[name] for name in names}
         for name in (name for name in changes.types if name in arrays):

@@ -31,7 +31,7 @@ def quantize_folder(
         feed: Real inputs of the first model. A decoder's are made by generating, and the budget holds end to end.
     """
     check_arguments(quantize_folder, locals() | {"feed": None, "measure": ""})
-    export = Export(Path(folder), Path(output))
+    export = Export(Path(folder), Path(output), feed)
     quantizer = FolderQuantizer(
         export, Request(to, feed, max_error, measure, listed(keep), bool(reduce_range)), lambda _: None
     )

@@ -4,18 +4,19 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
-import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from onnxgraft.errors import GraftError
+from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.errors.arguments import check_arguments
 from onnxgraft.runtime.recording import recorder
 from onnxgraft.runtime.session import optional_module
 
-_PASSED_ON = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")]
-_GRACE_SECONDS = 2
+_PASSED_ON = [number for number in signal.Signals if number.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2")]
+_SECONDS_TO_DIE = 0.5
 
 
 def record(folder: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
@@ -34,7 +35,10 @@ def _recording(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        stop()
+        has_saved = stop()
+    if not has_saved:
+        message = "nothing was recorded: this process ran no model in the block; `onnxgraft record` sees others too"
+        warnings.warn(message, GraftWarning, stacklevel=3)
 
 
 def _ready(folder: Path) -> Path:
@@ -58,23 +62,31 @@ def run_recorded(command: Sequence[str], folder: Path) -> int:
     except OSError as error:
         raise GraftError(f"cannot run {command[0]}: {error.strerror}") from None
     finally:
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
+        if is_new:
+            with contextlib.suppress(OSError):  # it goes only if it is empty
+                folder.rmdir()
 
 
 @contextlib.contextmanager
 def _passing_on(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Signals are the command's to answer. A terminal sends Ctrl-C to it too, and it must not get that twice."""
-
-    def pass_on(number: int, _: object) -> None:
-        if number != signal.SIGINT:
-            process.send_signal(number)
-        elif not any(map(os.isatty, range(3))):
-            timer = threading.Timer(_GRACE_SECONDS, process.send_signal, [number])
-            timer.daemon = True
-            timer.start()
-
+    """Signals are the command's to answer. One that went to the whole group, as Ctrl-C does, it has already."""
     with contextlib.ExitStack() as stack:
-        for number in (signal.SIGINT, *_PASSED_ON):
+
+        def new_witness() -> subprocess.Popen[bytes]:
+            """It dies of such a signal, and otherwise ends with us."""
+            command = [sys.executable, "-I", "-S", "-c", "input()"]
+            return stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL))
+
+        witness = new_witness()
+
+        def pass_on(number: int, _: object) -> None:
+            nonlocal witness
+            try:
+                witness.wait(_SECONDS_TO_DIE)
+                witness = new_witness()
+            except subprocess.TimeoutExpired:
+                process.send_signal(number)
+
+        for number in (number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN):
             stack.callback(signal.signal, number, signal.signal(number, pass_on))
         yield

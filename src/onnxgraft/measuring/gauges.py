@@ -24,7 +24,7 @@ from onnxgraft.ops.traits import Trait
 # The outputs of one run, and of those that follow it with its state.
 Steps: TypeAlias = Sequence[Mapping[str, Any]]
 _LABELS = "parts of {}"
-_FEW = 16
+_FEW, _LONG_RUN = 16, 128
 
 
 class _Gauge(NamedTuple):
@@ -68,11 +68,6 @@ class Gauges:
             if value.name in floats - self.state.keys() and (labels := parts.labels_of(Builder(model.graph), value)):
                 labels.name = _LABELS.format(value.name)
                 show(model, [labels.name])
-
-    def note_state(self, pairs: Mapping[str, str]) -> None:
-        """Outputs that a feed hands on, each with its input. The first output is a result, whatever else it is."""
-        spared = {self._typed.graph.outputs[0].name, *self._chosen}
-        self.state |= {name: state for name, state in pairs.items() if name not in spared}
 
     def fit(self, runs: Callable[[], Iterator[Mapping[str, Any]]]) -> None:
         # A stream may give nothing at first.
@@ -131,9 +126,12 @@ class Gauges:
 
     def read(self, expected: Steps, got: Steps, given: int) -> Iterator[tuple[Place, Sequence[float]]]:
         """The harm and the scale at each place. State counts by what it does to later steps, if there are any."""
-        for step, (a, b) in enumerate(zip(expected, got, strict=True)):
+        steps = [(step, step >= given) for step in range(len(expected))]
+        # An error that still grows counts by where it ends.
+        steps += [(step, True) for step in range(given * 3 // 4, given) if given >= _LONG_RUN]
+        for a, b, is_later in ((expected[step], got[step], is_later) for step, is_later in steps):
             for gauge in self._gauges:
-                place = gauge.place._replace(is_later=step >= given)
+                place = gauge.place._replace(is_later=is_later)
                 if place.value not in b or (place.output in self.state and len(expected) > 1):
                     continue
                 if all(name not in b or np.array_equal(a[name], b[name]) for name in gauge.selections):

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxgraft.audio.preprocessors import CONFIG_NAME
 from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.feeds.feed import AnyFeed, Feed, feeds_for
 from onnxgraft.feeds.generated import generated_runs
 from onnxgraft.feeds.shelf import Shelf
+from onnxgraft.feeds.text import TOKENIZER
 from onnxgraft.interface.inputs import required_inputs
 from onnxgraft.interface.state import Carried, next_inputs, with_carried
+from onnxgraft.io.settings import file_near
 from onnxgraft.ir import Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring import noise
@@ -89,7 +92,7 @@ class Reference:
         repeats = _REPEATS if any(map(has_side_effects, watched.walk())) else 0
         self.runs = []
         for feed in feeds or [feed for feed, _ in generated_runs(session.run, model, other)]:
-            steps = self._given_steps(session, feed)
+            steps = _given_steps(session, feed)
             unrepeatable = _unrepeatable(session, feed, steps[0], repeats)
             with_later = steps if len(steps) > 1 else self._with_later_steps(session, feed, steps[0])
             self.runs.append(Run(feed, shelf.put(with_later), len(steps), unrepeatable))
@@ -103,7 +106,8 @@ class Reference:
 
     def given_inputs(self, feeds: Sequence[Feed]) -> Iterator[tuple[Feed, dict[str, Any]]]:
         """Of all the steps that these give, with this model's state."""
-        for run in (run for run in self.runs if run.feed in feeds):
+        wanted = set(feeds)
+        for run in (run for run in self.runs if run.feed in wanted):
             outputs = run.steps() if run.given > 1 else ()
             yield from ((run.feed, with_carried(inputs, outputs)) for inputs in run.feed.steps())
 
@@ -138,14 +142,6 @@ class Reference:
             if not (names := [name for name in names if isinstance(x := outputs[name], np.ndarray) and not x.any()]):
                 break
         return names
-
-    def _given_steps(self, session: Session, feed: Feed) -> list[dict[str, Any]]:
-        steps: list[dict[str, Any]] = []
-        for inputs in feed.steps():
-            steps.append(_run(session, feed, with_carried(inputs, steps)))
-            if self.gauges:
-                self.gauges.note_state({x.output: name for name, x in inputs.items() if isinstance(x, Carried)})
-        return steps
 
     def _with_later_steps(self, session: Session, feed: Feed, outputs: dict[str, Any]) -> Steps:
         """There are none if they fail, or if the state makes no difference to them."""
@@ -199,7 +195,10 @@ class Watch(NamedTuple):
 def _as_both_take(model: Model, other: Model) -> Model:
     """With the sizes that only the other has fixed, to which text and pictures are then fitted."""
     theirs = {value.name: value.shape for value in other.graph.inputs}
-    for value in (copy := model.copy()).graph.inputs:
+    copy = model.copy()
+    equipped = (x for x in (model.origin, other.origin) if file_near(x, TOKENIZER) or file_near(x, CONFIG_NAME))
+    copy.origin = next(equipped, model.origin)
+    for value in copy.graph.inputs:
         if value.shape and len(shape := theirs.get(value.name) or ()) == value.rank:
             pairs = zip(value.shape, shape, strict=True)
             value.shape = tuple(b if isinstance(b, int) and not isinstance(a, int) else a for a, b in pairs)
@@ -212,6 +211,13 @@ def _inlined(model: Model) -> Model:
     if copy.functions and noise.sources_of_noise(copy):
         inline_functions(copy)
     return copy
+
+
+def _given_steps(session: Session, feed: Feed) -> list[dict[str, Any]]:
+    steps: list[dict[str, Any]] = []
+    for inputs in feed.steps():
+        steps.append(_run(session, feed, with_carried(inputs, steps)))
+    return steps
 
 
 def _run(session: Session, feed: Feed, inputs: Mapping[str, Any]) -> dict[str, Any]:

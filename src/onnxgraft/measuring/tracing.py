@@ -89,8 +89,7 @@ def _fits_numpy(value: Value) -> bool:
 
 def _runs(reference: Reference, model: Model, label: str, names: list[str]) -> Iterator[dict[str, Any]]:
     session = reference.session(giving(model, names), label)
-    for feed in reference.feeds:
-        inputs = feed.inputs()
+    for feed, inputs in reference.given_inputs(reference.feeds):
         with about(feed.label):
             yield session.run(inputs)
 

@@ -37,14 +37,14 @@ def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:
         with contextlib.suppress(RefusalError):  # the reference run tells of it
             sizes = map(elements_in, Session(model, isolated=True).run(steps[0]).values())
             count = min(count, max(_ENOUGH_NUMBERS // (len(steps) * min(sizes) or 1), _LEAST_FEEDS))
-    return Sampled(spread(feeds, count)[0], total)
+    return spread(feeds, count)._replace(total=total)
 
 
 def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Reference:
     feeds = _at_least_two(model, given)
     infinite: dict[Feed, list[str]] = {}
-    for feed in feeds:
-        for name in _holding(np.isnan, inputs := feed.inputs()):
+    for feed, inputs in ((one, step) for one in feeds for step in one.steps()):
+        for name in _holding(np.isnan, inputs):
             raise GraftError(f"{feed.label}: the input {name!r} holds NaN")
         if names := _holding(np.isinf, inputs):
             infinite[feed] = names
@@ -54,8 +54,10 @@ def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Refe
         if "cannot load" not in str(error):
             raise
         raise GraftError(f"{error}. Without a feed nothing is run, so it can be quantised that way") from None
-    for feed, steps, _, unrepeatable in reference.runs:
-        for name in (name for name in _holding(np.isnan, steps()[0]) if name in reference.outputs):
+    for feed, steps, count, unrepeatable in reference.runs:
+        for name in (
+            name for step in steps()[:count] for name in _holding(np.isnan, step) if name in reference.outputs
+        ):
             for cause in infinite.get(feed, ()):
                 raise GraftError(f"{feed.label}: the input {cause!r} holds infinity, and the model gives NaN")
             raise GraftError(f"{feed.label}: the model itself gives NaN in {name!r}; `compare --values` finds where")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onnxgraft.errors import about
 from onnxgraft.feeds.feed import AnyFeed, Sampled, sampled_feeds
 from onnxgraft.feeds.generation import Decoder, Generation
+from onnxgraft.feeds.recorded import NotRecordedError
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.model import Model
 
@@ -42,7 +43,10 @@ class Pipeline(NamedTuple):
             return None
         first: Model = export.models[encoder or order[0]]
         with about(export.folder / (encoder or order[0])):
-            sampled = sampled_feeds(first, feed, _MOST_SAMPLES)
+            try:
+                sampled = sampled_feeds(first, feed, _MOST_SAMPLES)
+            except NotRecordedError:
+                return None
             # A recording of a decoder shows how its program really steps it.
             if not encoder and any(_has_past(starter, one.steps()) for one in sampled.feeds):
                 return None

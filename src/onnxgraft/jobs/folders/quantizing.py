@@ -1,12 +1,14 @@
 """Quantising the models of a folder. In a pipeline, each is judged with the quantised parts before it."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from onnxgraft.errors import GraftError, GraftWarning, about
-from onnxgraft.feeds.feed import Feed, Sampled
+from onnxgraft.feeds.feed import Feed, Replay, Sampled
 from onnxgraft.feeds.generation import Context, Decoder
+from onnxgraft.feeds.recorded import NotRecordedError
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.pipeline import Pipeline
 from onnxgraft.measuring.measures.measure import Chosen
@@ -23,9 +25,8 @@ _TRIES = 4
 class FolderQuantizer:
     def __init__(self, export: Export, request: Request, say: Callable[[str], None]) -> None:
         self._export, self._say, self._budget = export, say, budget_of(request)
-        # Each model goes through it.
         self._request = request._replace(
-            feed=list(request.feed) if isinstance(request.feed, Iterator) else request.feed
+            feed=Replay(request.feed) if isinstance(request.feed, Iterator) else request.feed
         )
         self.is_end_to_end = False
         models = export.models.values()
@@ -41,7 +42,22 @@ class FolderQuantizer:
             self.is_end_to_end = True
             yield from self._in_turn(pipeline)
         else:
-            yield from ((file, self._quantized(file)) for file in self._export.models)
+            yield from self._each_alone()
+
+    def _each_alone(self) -> Iterator[tuple[Path, Outcome]]:
+        unheard = {}
+        for file in self._export.models:
+            try:
+                yield file, self._quantized(file)
+            except NotRecordedError as error:
+                unheard[file] = error
+        for file, refusal in unheard.items():
+            if len(unheard) == len(self._export.models):
+                raise refusal
+            warnings.warn(
+                f"{file} stays as it is, since the recorded program did not run it", GraftWarning, stacklevel=1
+            )
+            yield file, Outcome(self._export.models[file].copy(), Counter(), ())
 
     def _in_turn(self, pipeline: Pipeline) -> Iterator[tuple[Path, Outcome]]:
         first, starter = next(iter(pipeline.decoders.items()))

@@ -8,13 +8,15 @@ import struct
 import sys
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
+from onnxgraft.feeds.shelf import Shelf
 from onnxgraft.feeds.tables import Specifier
 from onnxgraft.io.atomic import output_path, replacing
 from onnxgraft.ir import Array
@@ -71,21 +73,28 @@ class Result(NamedTuple):
         return blocks._replace(shape=blocks.shape[1:]) if unbatched and blocks.shape[:1] == (1,) else blocks
 
 
-def joined(results: Sequence[Result]) -> Result:
-    """One after another along the first axis. Shorter ones are filled up with zeros."""
-    if len(results) == 1:
-        return results[0]
-    all_outputs, whole = [result.arrays() for result in results], dict[str, Any]()
-    for name in all_outputs[0]:
-        parts = [outputs[name] for outputs in all_outputs if name in outputs]
-        if name in results[0].outputs and len({np.ndim(part) for part in parts}) == 1:
-            parts = [np.atleast_1d(part) for part in parts]
-            sizes = np.max([part.shape for part in parts], 0)
-            paddings = ([(0, 0), *((0, short) for short in (sizes - part.shape)[1:])] for part in parts)
-            whole[name] = np.concatenate(list(map(np.pad, parts, paddings)))
-        else:
-            whole[name] = parts
-    return Result.of(whole, single=False)
+def joined(results: Iterator[Result]) -> Result:
+    """One after another along the first axis, with zeros after the shorter ones. They wait on disk."""
+    first = next(results)
+    if (second := next(results, None)) is None:
+        return first
+    shelf, parts = Shelf(), defaultdict[str, list[tuple[tuple[int, ...], Callable[[], Any]]]](list)
+    for result in itertools.chain((first, second), results):
+        for name, data in result.arrays().items():
+            parts[name].append((np.atleast_1d(data).shape if name in result.outputs else (), shelf.put(data)))
+
+    def filled_up(name: str, sizes: list[int]) -> Iterator[Array]:
+        for shape, read in parts[name]:
+            yield np.pad(read().reshape(shape), [(0, 0), *((0, a - b) for a, b in zip(sizes, shape[1:], strict=True))])
+
+    tensors = {}
+    for name, blocks in first.outputs.items():
+        if len({len(shape) for shape, _ in parts[name]}) == 1 and blocks.dtype.kind != "U":
+            lengths, *others = zip(*(shape for shape, _ in parts[name]), strict=True)
+            sizes = list(map(max, others))
+            tensors[name] = Blocks((sum(lengths), *sizes), blocks.dtype, filled_up(name, sizes))
+    lists = ((name, [read() for _, read in found]) for name, found in parts.items() if name not in tensors)
+    return Result(tensors, False, tuple(lists))
 
 
 # Takes a key and its result, and says what it wrote.

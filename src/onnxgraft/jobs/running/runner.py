@@ -1,5 +1,6 @@
 """Running a model on one input: an utterance, or arrays by name."""
 
+import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from onnxgraft.feeds.recorded import recorded_in
 from onnxgraft.feeds.sample_folders import samples_in
 from onnxgraft.feeds.sound import Channel
 from onnxgraft.interface.inputs import KALDI_KEY, LENGTHS, lengths_output
-from onnxgraft.interface.state import Carried, with_carried
+from onnxgraft.interface.state import pairs_of_state, with_carried
 from onnxgraft.ir import Array
 from onnxgraft.jobs.running.results import Result, joined
 from onnxgraft.model import Model
+from onnxgraft.runtime.recording.recorder import MOST_STEPS
 from onnxgraft.runtime.session import OutOfMemoryError, Session
 
 
@@ -43,11 +45,13 @@ class Runner:
 
     def file(self, path: str, ivector: Array | None = None, *, allow_pipes: bool = False) -> Result:
         """Of a file or a folder with several samples, the results are joined."""
-        results = []
-        for source in self._sources(path, ivector is not None, allow_pipes):
-            with source.open() as sample:
-                results.append(self.result(sample, ivector))
-        return joined(results)
+
+        def results() -> Iterator[Result]:
+            for source in self._sources(path, ivector is not None, allow_pipes):
+                with source.open() as sample:
+                    yield self.result(sample, ivector)
+
+        return joined(results())
 
     def _sources(self, path: str, has_ivector: bool, allow_pipes: bool) -> Iterable[Source]:
         if not Path(path).is_dir():
@@ -59,7 +63,7 @@ class Runner:
 
     def result(self, sample: Sample, ivector: Array | None = None) -> Result:
         if isinstance(sample, Steps):
-            return joined(list(self._stepped(sample)))
+            return joined(self._stepped(sample))
         is_single = False
         if isinstance(sample, Pieces):
             sample = Pieces([whole := np.concatenate(list(sample.pieces))])
@@ -72,14 +76,15 @@ class Runner:
         return Result.of(outputs, is_single)
 
     def _stepped(self, sample: Steps) -> Iterator[Result]:
-        """What is handed on is left out."""
-        steps: list[dict[str, Any]] = []
-        state = set[str]()
-        for inputs in map(self.intake.checked, sample.steps):
-            steps.append(self._outputs(with_carried(inputs, steps)))
-            state.update(x.output for x in inputs.values() if isinstance(x, Carried))
-        state.discard(self.model.graph.outputs[0].name)
-        return (Result.of({name: x for name, x in outputs.items() if name not in state}, False) for outputs in steps)
+        """Where there are several steps, the state is left out."""
+        given, steps = map(self.intake.checked, sample.steps), list[dict[str, Any]]()
+        first_two = list(itertools.islice(given, 2))
+        state = pairs_of_state(self.model) if len(first_two) > 1 else {}
+        for inputs in itertools.chain(first_two, given):
+            steps.append(outputs := self._outputs(with_carried(inputs, steps)))
+            if len(steps) > MOST_STEPS:  # nothing is carried further than a recording reaches
+                steps[-1 - MOST_STEPS] = {}
+            yield Result.of({name: x for name, x in outputs.items() if name not in state}, False)
 
     def _outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -36,9 +36,8 @@ VERSION, DESCRIPTION, TAKE = 1, "recording.json", re.compile(r"([0-9a-f]{8})-([0
 # For each model.
 _LEAST_TAKES, _MOST_TAKES, _MOST_STEPS_IN_ALL, _MOST_BYTES = 8, 64, 2048, 64e6
 # For each take. All its outputs wait on disk while a model is judged.
-_MOST_STEPS, _MOST_OUTPUT_BYTES = 64, 64e6
-# How many other runs may come between two steps, as when a server has several streams.
-_PATIENCE = 8
+MOST_STEPS, _MOST_OUTPUT_BYTES = 256, 64e6
+_STEPS_BETWEEN_PRUNINGS = 32
 _PROBES, _PROBE_BYTES = 64, 1 << 14
 
 
@@ -95,8 +94,15 @@ def _kind(inputs: Mapping[str, Any]) -> str:
     return f"{zlib.crc32(repr(traits).encode()):08x}"
 
 
-def _mark(array: Any) -> tuple[object, ...]:
-    return array.dtype.str, array.shape, zlib.crc32(array.tobytes())
+class _Mark(NamedTuple):
+    """Equal arrays have the same."""
+
+    form: object
+    checksum: int
+
+
+def _mark(array: Any) -> _Mark:
+    return _Mark((array.dtype, array.shape), zlib.crc32(array.tobytes()))
 
 
 def _write(path: Path, data: Mapping[str, Any], comment: object = None) -> None:
@@ -113,30 +119,28 @@ class _Take:
     """Each step is written at once, so that nothing is lost however the program ends."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.patience, self._steps, self._output_bytes = folder, _PATIENCE, 0, 0
-        # By their marks: the outputs so far, as a step and a name. And the marks of the last step's inputs.
-        self._outputs: dict[tuple[object, ...], tuple[int, str]] = {}
-        self._inputs: dict[str, tuple[object, ...]] = {}
-
-    def is_continued_by(self, inputs: Mapping[str, Any]) -> bool:
-        last = {mark for mark, (step, _) in self._outputs.items() if step == self._steps - 1}
-        forms = {mark[:2] for mark in last}
-        return any((x.dtype.str, x.shape) in forms and _mark(x) in last for x in inputs.values())
+        self.folder, self.steps, self._output_bytes = folder, 0, 0
+        # The marks of the last step's outputs. Inputs that have one of them continue the take.
+        self.awaited: set[_Mark] = set()
+        self._outputs: dict[_Mark, tuple[int, str]] = {}
+        self._inputs: dict[str, _Mark] = {}
 
     def add(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         marks = {name: _mark(array) for name, array in inputs.items()}
-        carried = {name: self._outputs[mark] for name, mark in marks.items() if mark in self._outputs}
-        same = [name for name, mark in marks.items() if name not in carried and self._inputs.get(name) == mark]
+        same = [name for name, mark in marks.items() if self._inputs.get(name) == mark]
+        carried = {name: self._outputs[x] for name, x in marks.items() if x in self._outputs and name not in same}
         new = {name: array for name, array in inputs.items() if name not in carried and name not in same}
-        _write(self.folder / f"{self._steps:03}.npz", new, self._steps and {"carried": carried, "same": same})
-        for name, array in outputs.items():
-            # Zeros may be equal by chance. Integers are choices, in which a quantised model must not go its own way.
-            if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.any():
-                self._outputs[_mark(array)] = self._steps, name
-                self._output_bytes += array.nbytes
-        self._inputs, self._steps = marks, self._steps + 1
-        is_full = self._steps == _MOST_STEPS or (self._steps > 2 and self._output_bytes > _MOST_OUTPUT_BYTES)
-        self.patience = 0 if is_full else _PATIENCE
+        _write(self.folder / f"{self.steps:03}.npz", new, self.steps and {"carried": carried, "same": same})
+        # Zeros may be equal by chance. Integers are choices, in which a quantised model must not go its own way.
+        floats = {
+            name: x for name, x in outputs.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.any()
+        }
+        given = {_mark(array): (self.steps, name) for name, array in floats.items()}
+        self._outputs.update(given)
+        self._output_bytes += sum(array.nbytes for array in floats.values())
+        self._inputs, self.steps = {name: marks[name] for name in marks if name not in carried}, self.steps + 1
+        is_full = self.steps == MOST_STEPS or (self.steps > 2 and self._output_bytes > _MOST_OUTPUT_BYTES)
+        self.awaited = set() if is_full else set(given)
 
 
 class _Reel:
@@ -161,22 +165,25 @@ class _Reel:
         if self._process != os.getpid():
             self._start()
         rank, self._runs = int(evenly(self._runs) * 1e9), self._runs + 1
-        for other in self._open:
-            other.patience -= 1
-        take = next((take for take in self._open if take.is_continued_by(inputs)), None) or self._new(inputs, rank)
-        if take:
-            with contextlib.suppress(FileNotFoundError):  # it has made way for another
+        if take := self._continued(inputs) or self._new(inputs, rank):
+            with contextlib.suppress(FileNotFoundError):  # another process has made way for its own
                 take.add(inputs, outputs)
-        if any(take.patience <= 0 for take in self._open) or (take and take not in self._open):
-            self._open = [other for other in dict.fromkeys([*self._open, take]) if other and other.patience > 0]
-            self._prune()
+            if take.steps % _STEPS_BETWEEN_PRUNINGS == 1 or not take.awaited:
+                self._prune()
+
+    def _continued(self, inputs: Mapping[str, Any]) -> _Take | None:
+        """Any number of other runs may come between two steps, as when a server has many streams."""
+        forms = {mark.form for take in self._open for mark in take.awaited}
+        marks = {_mark(x) for x in inputs.values() if (x.dtype, x.shape) in forms}
+        return next((take for take in reversed(self._open) if not marks.isdisjoint(take.awaited)), None)
 
     def _new(self, inputs: Mapping[str, Any], rank: int) -> _Take | None:
         entry = _Entry(_kind(inputs), rank, 1, sum(array.nbytes for array in inputs.values()))
         if entry not in _kept([*self._entries, entry]) or (folder := self._folder / entry.name).exists():
             return None
         folder.mkdir(exist_ok=True)
-        return _Take(folder)
+        self._open.append(_Take(folder))
+        return self._open[-1]
 
     def _prune(self) -> None:
         entries = []
@@ -188,6 +195,7 @@ class _Reel:
         self._entries = _kept(entries)
         for entry in set(entries).difference(self._entries):
             shutil.rmtree(self._folder / entry.name, ignore_errors=True)
+        self._open = [take for take in self._open if take.awaited and take.folder.exists()]
 
 
 def _described(session: Any) -> dict[str, Any]:
@@ -217,30 +225,42 @@ def _as_array(data: Any, kind: str = "") -> Any:
 
 class _Recorder:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self.is_on, self.has_saved = folder, True, False
         self._locks: dict[int, threading.Lock] = collections.defaultdict(threading.Lock)
         self._reels: dict[str, _Reel] = {}
         # With the types of its inputs. None once it has failed.
-        self._sessions: weakref.WeakKeyDictionary[Any, tuple[_Reel, dict[str, str]] | None] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._sessions: weakref.WeakKeyDictionary[Any, tuple[_Reel, dict[str, str]] | None]
+        self._sessions = weakref.WeakKeyDictionary()
 
-    def save(
-        self, session: Any, inputs: Callable[[], Mapping[str, Any]], outputs: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        """Whatever goes wrong, the program must go on."""
-        with self._locks[os.getpid()]:  # a fork may inherit one that is held
-            try:
-                if session not in self._sessions:
-                    self._sessions[session] = self._reel(session), {x.name: x.type for x in session.get_inputs()}
-                if known := self._sessions[session]:
-                    reel, kinds = known
-                    reel.add({name: _as_array(x, kinds.get(name, "")) for name, x in inputs().items()}, outputs())
-            except Exception as error:
-                self._sessions[session] = None
-                name = getattr(session, "_model_path", None) or "a model"
-                with contextlib.suppress(OSError, ValueError):
-                    print(f"warning: onnxgraft stops recording {name}: {error}", file=sys.stderr)
+    def aside(self, session: Any, work: Callable[[], object] = dict) -> None:
+        """Whatever goes wrong, the program must go on. In a thread, so that what its own signals raise reaches it."""
+
+        def guarded() -> None:
+            with self._locks[os.getpid()]:  # a fork may inherit one that is held
+                try:
+                    if session not in self._sessions:
+                        self._sessions[session] = self._reel(session), {x.name: x.type for x in session.get_inputs()}
+                    if self._sessions[session]:
+                        work()
+                except Exception as error:
+                    self._sessions[session] = None
+                    name = getattr(session, "_model_path", None) or "a model"
+                    with contextlib.suppress(OSError, ValueError):
+                        print(f"warning: onnxgraft stops recording {name}: {error}", file=sys.stderr)
+
+        thread = threading.Thread(target=guarded)
+        with contextlib.suppress(RuntimeError):  # Python starts none while it exits
+            thread.start()
+        if thread.ident:
+            thread.join()
+
+    def save(self, session: Any, inputs: Mapping[str, Any], outputs: Callable[[], Mapping[str, Any]]) -> None:
+        def work() -> None:
+            if (known := self._sessions[session]) and inputs.keys() >= known[1].keys():  # else it was bound before
+                known[0].add({name: _as_array(x, known[1].get(name, "")) for name, x in inputs.items()}, outputs())
+                self.has_saved = True
+
+        self.aside(session, work)
 
     def _reel(self, session: Any) -> _Reel:
         description = _described(session)
@@ -261,57 +281,96 @@ def _at_address(device_type: str, device_id: int, element_type: Any, shape: Iter
     return np.frombuffer(ctypes.string_at(buffer_ptr, size) if size else b"", element_type).reshape(shape)
 
 
-def watch(runtime: Any, folder: str | os.PathLike[str]) -> Callable[[], None]:
-    """Records all sessions of the module `onnxruntime`, until the function that it returns is called."""
-    recorder, undoing = _Recorder(Path(folder)), contextlib.ExitStack()
-    # For each IOBinding: how to read its inputs, and the names of its outputs.
-    bound: weakref.WeakKeyDictionary[Any, tuple[dict[str, Callable[[], Any]], dict[str, None]]]
-    bound = weakref.WeakKeyDictionary()
+class _Binding:
+    """What is bound to an IOBinding: how to read each input, and the names of the outputs in order."""
 
-    def after(kind: Any, method: str, note: Callable[..., None]) -> None:
-        """`note` gets the result, the object, and the arguments in the order of the method's."""
-        if original := getattr(kind, method, None):
+    def __init__(self) -> None:
+        self.readers: dict[str, Callable[[], Any]] = {}
+        self.outputs: dict[str, None] = {}
+
+    def copied_inputs(self) -> dict[str, Any]:
+        """A run may write an output over an input."""
+        return {name: _as_array(read()).copy() for name, read in self.readers.items()}
+
+
+def watch(runtime: Any, folder: str | os.PathLike[str]) -> Callable[[], bool]:
+    """Records all sessions of the module `onnxruntime`. The function that it returns stops, and says if any ran."""
+    recorder, undoing = _Recorder(Path(folder)), contextlib.ExitStack()
+    bindings: weakref.WeakKeyDictionary[Any, _Binding] = weakref.WeakKeyDictionary()
+
+    def around(kind: Any, *methods: str) -> Callable[[Callable[..., Any]], None]:
+        """The function that it decorates gets the call to make, and then its arguments in order."""
+
+        def wrapped(original: Any, function: Callable[..., Any]) -> Callable[..., Any]:
             names = list(inspect.signature(original).parameters)
 
             @functools.wraps(original)
-            def noting(*arguments: Any, **keywords: Any) -> Any:
-                result = original(*arguments, **keywords)
-                note(result, *arguments, *(keywords.get(name) for name in names[len(arguments) :]))
-                return result
+            def method(*arguments: Any, **keywords: Any) -> Any:
+                call = functools.partial(original, *arguments, **keywords)
+                if not recorder.is_on:
+                    return call()
+                return function(call, *arguments, *map(keywords.get, names[len(arguments) :]))
 
-            setattr(kind, method, noting)
-            undoing.callback(setattr, kind, method, original)
+            return method
 
-    def ran(results: Any, session: Any, names: Any, feed: Any, *_: Any) -> None:
-        recorder.save(session, lambda: feed, lambda: _named(session, names, results or ()))
+        def restore(name: str, ours: Any) -> None:
+            if getattr(kind, name) is ours:  # else a later recording still calls it
+                setattr(kind, name, ours.__wrapped__)
 
-    def ran_bound(_: None, session: Any, binding: Any, *__: Any) -> None:
-        if binding in bound:
-            readers, names = bound[binding]
-            recorder.save(
-                session,
-                lambda: {name: read() for name, read in readers.items()},
-                lambda: _named(session, names, binding.get_outputs()),
-            )
+        def install(function: Callable[..., Any]) -> None:
+            for name in (name for name in methods if hasattr(kind, name)):
+                setattr(kind, name, ours := wrapped(getattr(kind, name), function))
+                undoing.callback(restore, name, ours)
 
-    def bound_value(_: None, binding: Any, name: str, value: Any) -> None:
-        bound.setdefault(binding, ({}, {}))[0][name] = lambda: value
+        return install
 
-    def bound_address(_: None, binding: Any, name: str, *place: Any) -> None:
-        bound.setdefault(binding, ({}, {}))[0][name] = functools.partial(_at_address, *place)
+    @around(runtime.InferenceSession, "__init__")
+    def load(call: Callable[[], Any], session: Any, *_: Any) -> None:
+        call()
+        recorder.aside(session)  # while its path still leads to it
 
-    def bound_output(_: None, binding: Any, name: str, *__: Any) -> None:
-        bound.setdefault(binding, ({}, {}))[1][name] = None
+    @around(runtime.InferenceSession, "run", "run_with_ort_values", "run_async")
+    def run(call: Callable[[], Any], session: Any, names: Any, feed: Any, *_: Any) -> Any:
+        results = call()
+        recorder.save(session, feed, lambda: _named(session, names, results or ()))
+        return results
 
-    for method in ("run", "run_with_ort_values", "run_async"):
-        after(runtime.InferenceSession, method, ran)
-    after(runtime.InferenceSession, "run_with_iobinding", ran_bound)
-    for method, note in (
-        ("bind_cpu_input", bound_value),
-        ("bind_ortvalue_input", bound_value),
-        ("bind_input", bound_address),
-        ("bind_output", bound_output),
-        ("bind_ortvalue_output", bound_output),
-    ):
-        after(runtime.IOBinding, method, note)
-    return undoing.close
+    @around(runtime.InferenceSession, "run_with_iobinding")
+    def run_bound(call: Callable[[], Any], session: Any, binding: Any, *_: Any) -> None:
+        bound = bindings[binding] if binding in bindings else _Binding()
+        inputs: dict[str, Any] = {}
+        recorder.aside(session, lambda: inputs.update(bound.copied_inputs()))
+        call()
+        recorder.save(session, inputs, lambda: _named(session, bound.outputs, binding.get_outputs()))
+
+    @around(runtime.IOBinding, "bind_cpu_input", "bind_ortvalue_input")
+    def bind_value(call: Callable[[], Any], binding: Any, name: str, value: Any) -> None:
+        call()
+        bindings.setdefault(binding, _Binding()).readers[name] = lambda: value
+
+    @around(runtime.IOBinding, "bind_input")
+    def bind_address(call: Callable[[], Any], binding: Any, name: str, *place: Any) -> None:
+        call()
+        bindings.setdefault(binding, _Binding()).readers[name] = functools.partial(_at_address, *place)
+
+    @around(runtime.IOBinding, "bind_output", "bind_ortvalue_output")
+    def bind_output(call: Callable[[], Any], binding: Any, name: str, *_: Any) -> None:
+        call()
+        bindings.setdefault(binding, _Binding()).outputs[name] = None
+
+    @around(runtime.IOBinding, "clear_binding_inputs")
+    def clear_inputs(call: Callable[[], Any], binding: Any) -> None:
+        call()
+        bindings.setdefault(binding, _Binding()).readers.clear()
+
+    @around(runtime.IOBinding, "clear_binding_outputs")
+    def clear_outputs(call: Callable[[], Any], binding: Any) -> None:
+        call()
+        bindings.setdefault(binding, _Binding()).outputs.clear()
+
+    def stop() -> bool:
+        recorder.is_on = False
+        undoing.close()
+        return recorder.has_saved
+
+    return stop
