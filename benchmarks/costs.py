@@ -14,6 +14,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import onnxgraft
+from onnxgraft.feeds.feed import feeds_for
 from onnxgraft.measuring.reference import Terms
 from onnxgraft.precision.integers import IntegerNarrowing
 from onnxgraft.precision.sampling import checked_reference
@@ -67,7 +68,7 @@ def main():
     for rows, width in SIZES:
         model = chain(rows, width, rng)
         feeds = [{"x0": np.float32(rng.normal(size=(1, rows, width)))} for _ in range(8)]
-        reference = checked_reference(model, Terms(feeds))
+        reference = checked_reference(model, Terms(max_error=1), feeds_for(model, feeds))
         for form in FORMS:
             result, fixed = narrowed(model, reference, form, Costs(0, 0, 0))
             terms.append([(narrowed(model, reference, form, unit)[1] - fixed) / max(unit) for unit in units])
