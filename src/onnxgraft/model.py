@@ -161,6 +161,10 @@ class Model:
         external = bool(self.weight_files) if external_data is None else external_data
         return saving.save(self._write, path, external, self.weight_files, weights_name)
 
+    def bytes_when_saved(self, external_data: bool | None) -> int:
+        external = bool(self.weight_files) if external_data is None else external_data
+        return saving.bytes_when_saved(self._write, external=external)
+
     def __deepcopy__(self, _: object) -> Model:
         return self.copy()
 

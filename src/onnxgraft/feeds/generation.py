@@ -30,6 +30,7 @@ class Decoder:
     def __init__(self, model: Model, tokens: TokenInputs) -> None:
         self.model, self.tokens = model, tokens
         self.outputs = [value.name for value in model.graph.outputs]
+        self.checked = Intake(model).checked
         self._inputs = {value.name: value for value in model.graph.inputs}
         # What it has of the encoder's states is computed once, with the first tokens.
         self._fixed = {value.name for value in tokens.caches if ".encoder." in value.name}
@@ -46,6 +47,12 @@ class Decoder:
         decoder = cls(model, tokens)
         decoder.can_start &= tokens.length is None
         return decoder if is_open and {STATES, STATES_MASK}.issuperset(tokens.others) else None
+
+    @classmethod
+    def writing_alone(cls, model: Model) -> "Decoder | None":
+        """That of a language model: it has caches, and needs no other model."""
+        found = cls.of(model)
+        return found if found and found.tokens.caches and found.can_start and not found.needs_encoder else None
 
     def inputs(self, ids: Sequence[int], past: int, context: Mapping[str, Any]) -> dict[str, Any]:
         """Of the `context`, it gets what it takes."""
@@ -151,7 +158,7 @@ class Generation:
         decoder, past, firsts = self._starter, 0, None
         caches = decoder.tokens.empty_caches()
         while len(ids) < length:
-            outputs = session.run(decoder.inputs(ids[past:], past, context | caches))
+            outputs = session.run(decoder.checked(decoder.inputs(ids[past:], past, context | caches)))
             firsts = firsts or outputs
             caches = {name: (firsts, outputs)[x.step][x.output] for name, x in decoder.carried(1).items()}
             past, token = len(ids) * bool(caches), rules.choice(outputs["logits"][0, -1], len(ids))
@@ -162,21 +169,21 @@ class Generation:
 
     def feeds(self, decoder: Decoder, contexts: Sequence[Context] = (), starter: Model | None = None) -> list[Feed]:
         """`contexts` come from the quantised encoder, and `starter` is the quantised one, if there are such."""
-        feeds, intake, original = [], Intake(decoder.model), functools.cache(lambda: _loaded(self._starter.model))
+        feeds, original = [], functools.cache(lambda: _loaded(self._starter.model))
         shipped = functools.cache(lambda: _loaded(starter) if starter else original())
 
         def given(session: Callable[[], Session], context: dict[str, Any], prefix: list[int]) -> dict[str, Any]:
             if decoder.can_start:
                 return decoder.taken(context)
             inputs = self._starter.inputs(prefix, 0, context | self._starter.tokens.empty_caches())
-            return decoder.taken(context) | decoder.caches_from(session().run(inputs))
+            return decoder.taken(context) | decoder.caches_from(session().run(self._starter.checked(inputs)))
 
         for feed, ids, ours, theirs in zip(
             self._feeds, self._sequences, self._contexts, contexts or self._contexts, strict=True
         ):
             cut = max(len(ids) - _SINGLE_STEPS, 1) if decoder.tokens.caches else len(ids)
             with about(feed.label):
-                steps = list(map(intake.checked, _steps(decoder, ids, cut, given(original, ours(), ids[:cut]))))
+                steps = list(map(decoder.checked, steps_of(decoder, ids, cut, given(original, ours(), ids[:cut]))))
                 handed_on = {
                     name: x.astype(steps[0][name].dtype) for name, x in given(shipped, theirs(), ids[:cut]).items()
                 }
@@ -184,7 +191,7 @@ class Generation:
         return feeds
 
 
-def _steps(decoder: Decoder, ids: list[int], cut: int, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def steps_of(decoder: Decoder, ids: list[int], cut: int, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The tokens before the cut at once, unless another decoder has taken them, and the others one by one."""
     if decoder.can_start:
         yield decoder.inputs(ids[:cut], 0, given | decoder.tokens.empty_caches())

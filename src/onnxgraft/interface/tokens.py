@@ -55,6 +55,7 @@ class TokenInputs:
             for x in inputs
             if x not in self._roles and (x.name in paired or x.name.startswith("past"))
         }
+        self.positions = [x for x, role in self._roles.items() if role == "positions"]
         self.others = [x.name for x in inputs if x not in self._roles and x not in self.caches]
 
     def filled(

@@ -23,6 +23,7 @@ from onnxgraft.ir import DType, Tensor
 PROTOBUF_LIMIT = 2**31 - 1
 # Runtimes map large weights into memory, which works only from the start of a page.
 _PAGE, _PAGED_BYTES, _ALIGNMENT = 4096, 1 << 20, 16
+_LONG_NAME = 64
 
 Store: TypeAlias = Callable[[Tensor, TensorProto], None]
 
@@ -78,6 +79,10 @@ class Skeleton:
             padding = -end % (_PAGE if tensor.nbytes >= _PAGED_BYTES else _ALIGNMENT)
             yield tensor, proto, end + padding, padding
             end += padding + tensor.nbytes
+
+    @property
+    def weights_size(self) -> int:
+        return sum(padding + tensor.nbytes for tensor, _, _, padding in self._placed())
 
     def weights(self) -> Iterator[bytes]:
         for tensor, _, _, padding in self._placed():
@@ -160,3 +165,11 @@ def _save_text(proto: ModelProto, path: Path) -> None:
         file.write(text.encode())
     if lost:
         warnings.warn(f"{path} lacks the {', '.join(sorted(lost))} that text cannot hold", GraftWarning, stacklevel=5)
+
+
+def bytes_when_saved(build: Callable[[Store], ModelProto], *, external: bool) -> int:
+    """With a weights file whose name is as long as any."""
+    if not external and (pieces := Skeleton(build, external=False).inline()):
+        return size_of(pieces)
+    skeleton = Skeleton(build, external=True)
+    return len(skeleton.pointing_at(Path("_" * _LONG_NAME))) + skeleton.weights_size

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib.util
 import itertools
 import re
 import statistics
@@ -21,7 +20,7 @@ from onnxgraft.outlining import Outliner, outline_blocks
 from onnxgraft.passes.interface import fix_sizes
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
-from onnxgraft.runtime.session import Session
+from onnxgraft.runtime.session import Session, has_runtime
 
 _LEAST_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 0.5, 3, 30
 _MOST_TIMED_FEEDS = 32
@@ -76,7 +75,7 @@ def profiled(
     for graph in model.graphs():
         graph.sort()
     feeds = [] if feed is None else sampled_feeds(model, feed, _MOST_TIMED_FEEDS).feeds
-    if not importlib.util.find_spec("onnxruntime"):
+    if not has_runtime():
         inputs = feeds[0].inputs() if feeds else generated_feed(model, model, 1, 224)
         return _summed(typed(model, inputs), inputs, None, None, None)
     load = functools.partial(Session, threads=threads, providers=providers)

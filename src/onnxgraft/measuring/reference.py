@@ -105,11 +105,11 @@ class Reference:
         return (outputs for run in self.runs for outputs in run.steps()[: run.given])
 
     def given_inputs(self, feeds: Sequence[Feed]) -> Iterator[tuple[Feed, dict[str, Any]]]:
-        """Of all the steps that these give, with this model's state."""
-        wanted = set(feeds)
-        for run in (run for run in self.runs if run.feed in wanted):
-            outputs = run.steps() if run.given > 1 else ()
-            yield from ((run.feed, with_carried(inputs, outputs)) for inputs in run.feed.steps())
+        """Of all the steps that these give, with this model's state. A feed of one step need not be among ours."""
+        runs = {run.feed: run for run in self.runs if run.given > 1}
+        for feed in feeds:
+            outputs = runs[feed].steps() if feed in runs else ()
+            yield from ((feed, with_carried(inputs, outputs)) for inputs in feed.steps())
 
     def session(self, model: Model, label: str) -> Session:
         threads, providers, budget = self.terms.threads, self.terms.providers, self.terms.max_error

@@ -26,7 +26,7 @@ Policy: TypeAlias = Callable[[Value, Role], Type | None]
 
 @contextlib.contextmanager
 def inferring(
-    root: Graph, functions: Functions, policy: Policy, *, trust_dim_names: bool = False
+    root: Graph, functions: Functions, policy: Policy, *, trust_dim_names: bool | frozenset[str] = False
 ) -> Iterator[Inference]:
     """In the block, values have only the types that were proven so far. At its end they are committed."""
     inference = Inference(functions, trust_dim_names=trust_dim_names)

@@ -26,9 +26,9 @@ class Inference:
     """Gives values their `proven` type. Open one with `declarations.inferring`, which also ends it."""
 
     def __init__(
-        self, functions: Functions | None = None, *, trust_dim_names: bool = False, sizes: bool = True
+        self, functions: Functions | None = None, *, trust_dim_names: bool | frozenset[str] = False, sizes: bool = True
     ) -> None:
-        """Without `sizes` it finds only element types, which is much quicker."""
+        """Without `sizes` it finds only element types, which is much quicker. Trust may be in some inputs only."""
         self._wants_sizes = sizes
         self.facts = Facts()
         # For each graph, the first node that was found to fail on every run, and why.
@@ -63,7 +63,12 @@ class Inference:
     def _input_size(self, value: Value, axis: int, declared: int | str | None) -> dims.Dim:
         if isinstance(declared, int):
             return declared
-        key = declared if declared and self._trust_dim_names else (value, axis)
+        trusted = self._trust_dim_names
+        key = (
+            declared
+            if declared and (value.name in trusted if isinstance(trusted, frozenset) else trusted)
+            else (value, axis)
+        )
         return self.facts.symbol(key, declared or "")
 
     def graph(self, graph: Graph) -> None:

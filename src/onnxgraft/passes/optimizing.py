@@ -32,7 +32,7 @@ class Options(NamedTuple):
     opset: int | None = None
     input_shapes: Mapping[str, Sequence[int]] | None = None
     dims: Mapping[str, int] | None = None
-    trust_dim_names: bool = False
+    trust_dim_names: bool | frozenset[str] = False
     freeze_defaults: bool = False
     keep_functions: bool = False
     rules: Sequence[Rule] = ()

@@ -7,7 +7,7 @@ from onnxgraft.model import Model
 from onnxgraft.ops.declarations import Policy, inferring
 
 
-def annotate(model: Model, policy: Policy, *, trust_dim_names: bool = False) -> None:
+def annotate(model: Model, policy: Policy, *, trust_dim_names: bool | frozenset[str] = False) -> None:
     """Infers, gives every symbol a name of its own, and commits what `policy` chooses."""
     check_inlined_size(model.graph, model.functions)
     interface = [value for graph in model.graphs() for value in (*graph.inputs, *graph.outputs)]

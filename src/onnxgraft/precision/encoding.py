@@ -7,22 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.io.storage import Spill
-from onnxgraft.ir import Array, DType, Tensor
+from onnxgraft.ir import Array, Tensor
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit, rotated, rotation
-from onnxgraft.precision.scheme import Scheme, feedback_for, feedback_in
+from onnxgraft.precision.scheme import Feedback, Grid, Scheme, feedback_in
 
 _LARGEST_WINDOW, _MOST_ALIKE = 256, 0.8
+_DAMPING_OF_TABLES = 0.5
 
 
 class Encoded(NamedTuple):
-    """The layer's matrix is about `codes * scales`, with the equaliser undone."""
+    """The layer's matrix is about `(codes - zeros) * scales`, with the equaliser undone."""
 
     # For a layer with a MatMul, the transpose, as that takes it. For a convolution, in the shape of the weights.
     codes: Tensor
     is_turned: bool
     scheme: Scheme
-    scales: Array
+    # For blocks, they lie as the codes do.
+    scales: Tensor
+    zeros: Tensor | None
     equalizer: Equalizer
     # The columns of the channels that are set apart, in float.
     apart: Array
@@ -30,12 +33,24 @@ class Encoded(NamedTuple):
     exact_mean: Array
     rounded_mean: Array
 
+    def matrix(self) -> Array:
+        """Of blocks: what stands for the layer's matrix."""
+        parts = (
+            x.numpy().astype(np.float32) if x else np.zeros(self.scales.shape, np.float32)
+            for x in (self.codes, self.scales, self.zeros)
+        )
+        codes, *grid = (part.T if self.is_turned else part.reshape(len(part), -1) for part in parts)
+        matrix = self.scheme.decoded(codes, Grid(*grid)) * self.equalizer.factors(codes.shape[1])[0]
+        matrix[:, [] if self.equalizer.apart is None else self.equalizer.apart] = self.apart
+        return matrix
+
 
 class Encoder:
     """Rounds each layer once for each scheme, however often a search asks."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Encoded] = {}
+        self._feedback: dict[Hashable, tuple[Tensor, ...]] = {}
         self._halves: dict[Tensor, Tensor] = {}
         self._spill = Spill()
 
@@ -58,29 +73,47 @@ class Encoder:
         gain, scale = map(fit.by_column, equalizer.factors(fit.width))
         mean = (gain * (fit.by_column(channels.mean) if channels else 0)).astype(np.float32)
         mean = rotated(mean, rotation(equalizer.mixed)) if equalizer.mixed else mean
-        feedback = None
-        if scheme.block[1] and channels and all(use.is_matrix for use in layer.uses):
-            feedback = feedback_for((channels.sample - channels.mean.astype(np.float32)) * gain)
-        parts, in_window = [], None if scheme.block[1] else _feedback_in_window(fit)
+        is_blocked, parts = bool(scheme.block[1]), []
+        feedback = self._feedback_of(fit, equalizer) if is_blocked else None
+        in_window = None if is_blocked else _feedback_in_window(fit)
         for slab in layer.slabs():
             matrix = equalizer.mix_weights(slab if equalizer.scale is None else slab * scale)
             # An integer convolution sums its window place by place, so those are the neighbours that it pairs.
-            by_place = matrix if scheme.block[1] else _regrouped(matrix, fit.width)
-            if feedback is not None:
-                codes, grid = scheme.rounded_with_feedback(matrix, feedback)
+            by_place = matrix if is_blocked else _regrouped(matrix, fit.width)
+            if is_blocked:
+                codes, grid = scheme.rounded_in_blocks(matrix, feedback)
             elif in_window is not None:
                 codes = scheme.rounded_by_window(by_place, grid := scheme.grid(by_place), in_window)
                 codes = _regrouped(codes, len(in_window))
             else:
                 codes = scheme.rounded(matrix, grid := scheme.grid(by_place))
             exact, apart = matrix @ mean, slab[:, [] if equalizer.apart is None else equalizer.apart]
-            parts.append((codes, grid.scales, apart, exact, scheme.decoded(codes, grid) @ mean if channels else exact))
-        codes, scales, *others = map(np.concatenate, zip(*parts, strict=True))
+            parts.append((codes, *grid, apart, exact, scheme.decoded(codes, grid) @ mean if channels else exact))
+        codes, scales, zeros, *others = map(np.concatenate, zip(*parts, strict=True))
         kinds = {use.kind for use in layer.uses}
         is_turned = Kind.MATRIX in kinds
         codes = codes.T if is_turned else codes.reshape(layer.tensor.shape) if Kind.CONVOLUTION in kinds else codes
-        stored = self.stored(codes.astype(DType.INT4.numpy) if scheme.bits == 4 else codes)
-        return Encoded(stored, is_turned, scheme, scales, equalizer, *others)
+        scales, zeros = (x[:, 0] if not is_blocked else x.T if is_turned else x for x in (scales, zeros))
+        kind = scheme.code_type.numpy
+        grid_parts = (
+            self.stored(scales.astype(scheme.scale_type.numpy)),
+            self.stored(zeros.astype(np.uint8).astype(kind)) if scheme.has_zero_point else None,
+        )
+        return Encoded(self.stored(codes.astype(kind)), is_turned, scheme, *grid_parts, equalizer, *others)
+
+    def _feedback_of(self, fit: Fit, equalizer: Equalizer) -> Feedback | None:
+        """Layers that read the same input share it. Nothing cancels where a table's rows are looked up."""
+        channels, uses = fit.channels, fit.layer.uses
+        if channels is None or not all(use.is_matrix or use.kind is Kind.LOOKUP for use in uses):
+            return None
+        damping = _DAMPING_OF_TABLES * any(use.kind is Kind.LOOKUP for use in uses)
+        if (key := (*channels.shelved, equalizer.key, damping)) not in self._feedback:
+            covariance, count = np.zeros((fit.width, fit.width)), 0
+            for rows in channels.many_rows():
+                rows = (rows - (0 if equalizer.shift is None else equalizer.shift)) * equalizer.factors(fit.width)[0]  # noqa: PLW2901
+                covariance, count = covariance + rows.T @ rows, count + len(rows)
+            self._feedback[key] = tuple(map(self.stored, Feedback.of(covariance, count, damping)))
+        return Feedback(*(part.numpy() for part in self._feedback[key]))
 
 
 def _feedback_in_window(fit: Fit) -> Array | None:

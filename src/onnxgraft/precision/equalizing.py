@@ -19,6 +19,7 @@ _EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
 _MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
+_MASSIVE, _MOST_MASSIVE = 30, 16
 # Without a feed, columns are raised if some are so many times smaller than most, and by at most this factor.
 _UNEVEN, _MOST_RAISED = 8, 1e6
 
@@ -78,8 +79,24 @@ def _best(fits: Sequence[Fit], aim: Scheme) -> tuple[Equalizer, Equalizer | None
         steps = sum(step is not None for step in equalizer[:2])
         return noise / _WORTH_A_STEP**steps / (1 if equalizer.apart is None else _WORTH_A_PRODUCT)
 
+    if fits[0].setting.generates:
+        return min(_cheap_candidates(fits, may_split), key=cost), None
     ranked = sorted(_candidates(fits, may_shift, may_split), key=cost)
     return next(one for one in ranked if one.apart is None), None if ranked[0].apart is None else ranked[0]
+
+
+def _cheap_candidates(fits: Sequence[Fit], may_split: bool) -> Iterator[Equalizer]:
+    """For one token, each node counts. Only the few channels that are huge in a text's first token are set apart."""
+    channels = fits[0].channels
+    assert channels
+    peaks = np.maximum(channels.high, -channels.low)
+    largest = np.argsort(-peaks, kind="stable")[:_MOST_MASSIVE]
+    massive = np.sort(largest[peaks[largest] > _MASSIVE * np.median(peaks)])
+    for equalizer in _candidates(fits, may_shift=False, may_split=False):
+        if not (may_split and massive.size):
+            yield equalizer
+        elif equalizer.scale is not None:
+            yield equalizer._replace(apart=massive)
 
 
 def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterator[Equalizer]:

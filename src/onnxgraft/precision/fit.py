@@ -25,6 +25,8 @@ class Setting(NamedTuple):
     uneven: Container[Value]
     # The values of whose ranges the feed is no proof.
     unproven: Container[Value]
+    # Whether it is a language model that is to be small in memory, and fast for one token at a time.
+    generates: bool = False
 
 
 @functools.cache

@@ -24,14 +24,14 @@ from onnxgraft.precision.forms.weights import BLOCK
 from onnxgraft.precision.layers import Left, find_layers
 from onnxgraft.precision.observing import NOTHING_OBSERVED, Observations, observe
 from onnxgraft.precision.scheme import Scheme
-from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
+from onnxgraft.precision.search import AS_IT_WAS, EFFORT, Choice, Ladder, Probe, Rung, switching
 from onnxgraft.precision.site import Workshop
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Target
 
 # By `--to`: the scheme for which channels are equalised, how many rows of each layer's input are kept, and what a
 # share of the time counts against one of the size.
-_AIMS = {"int8": (Scheme(8), 256, 2.0), "int4": (Scheme(4, (1, BLOCK)), 4096, 0.05)}
+_AIMS = {"int8": (Scheme(8), 0, 2.0), "int4": (Scheme(4, (1, BLOCK), has_zero_point=True), 4096, 0.05)}
 
 
 def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int:
@@ -40,16 +40,20 @@ def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int
 
 
 class IntegerNarrowing:
-    is_cheap_to_probe = True
+    is_cheap_to_probe, effort, _generates = True, EFFORT, False
 
     def __init__(
         self, base: Model, to: str, target: Target, reference: Reference | None, fitting: Sequence[Feed]
     ) -> None:
         """Scales are fitted to the `fitting` feeds of the reference, if there is one."""
         self._base, self._typed, self._encoder = base, typed(base), Encoder()
-        aim, sampled_rows, self.worth_of_time = _AIMS[to]
+        aim, sampled_rows, self.worth_of_time = self._aim(to)
         layers, left = find_layers(self._typed)
-        forms, observed, unproven = [FORMS[name] for name in target.forms[to]], NOTHING_OBSERVED, set[Value]()
+        forms, observed, unproven = (
+            [FORMS[name] for name in self._form_names(to, target)],
+            NOTHING_OBSERVED,
+            set[Value](),
+        )
         if reference:
             uses = [use for layer in layers for use in layer.multiplying]
             ranged = [value for form in forms for value in form.ranged(layers, target)]
@@ -61,10 +65,18 @@ class IntegerNarrowing:
                 warnings.warn(f"{message}, {advice}", GraftWarning, stacklevel=1)
         state = set(pairs_of_state(base).values())
         batches = (x for x in self._float_inputs() if x.name not in state and _may_be_batch(x))
-        self._fits = fit_layers(layers, Setting(target, observed, following_the_level(batches), unproven), aim)
+        self._fits = fit_layers(
+            layers, Setting(target, observed, following_the_level(batches), unproven, self._generates), aim
+        )
         self._exact = list(filter(emission.is_exact_in_half, left))
         self.left: list[Left] = [why for value, why in left.items() if value not in self._exact]
         self.ladders = [Ladder(fit.name, list(self._rungs(fit, forms))) for fit in self._fits]
+
+    def _aim(self, to: str) -> tuple[Scheme, int, float]:
+        return _AIMS[to]
+
+    def _form_names(self, to: str, target: Target) -> Sequence[str]:
+        return target.forms[to]
 
     def _float_inputs(self) -> Iterator[Value]:
         return (value for value in required_inputs(self._typed) if value.dtype and value.dtype.is_float)
@@ -111,10 +123,10 @@ class IntegerNarrowing:
     def as_it_computes(self, built: Model) -> Model:
         return built
 
-    def switched(self) -> Model:
+    def probe(self) -> Probe:
         shop, forms = Workshop(Twin(self._typed, self._base), self._encoder), self._forms((0,) * len(self._fits))
         emission.write_switches(shop, [(fit, forms.get(fit)) for fit in self._fits])
-        return shop.twin.finished()
+        return switching(shop.twin.finished(), len(self.ladders))
 
 
 def _may_be_batch(value: Value) -> bool:

@@ -1,13 +1,14 @@
 """What flows through a model on real inputs."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import about
 from onnxgraft.feeds.feed import Feed
+from onnxgraft.feeds.shelf import Shelf
 from onnxgraft.ir import Array, DType, Node, Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring.reference import Reference
@@ -19,7 +20,9 @@ from onnxgraft.precision.layers import Use
 from onnxgraft.precision.twin import Twin
 from onnxgraft.runtime.session import Session
 
-_MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 1 << 30, 8
+_SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 256, 1 << 28, 8
+# Of a feed with so few steps, the first may have nearly all the rows.
+_FEW_STEPS = 16
 
 
 class Range(NamedTuple):
@@ -41,6 +44,8 @@ class Channels:
     mean_square: Array
     # Some of the rows themselves.
     sample: Array
+    # More of them, which wait on disk.
+    shelved: tuple[Callable[[], Array], ...]
     # Whether there were rows with NaN or infinity besides, such as padding that is masked later.
     has_non_finite: bool
     # The correlation of each row with the next.
@@ -50,14 +55,21 @@ class Channels:
     def rows_per_run(self) -> float:
         return self.rows / self.runs
 
+    def many_rows(self) -> Iterator[Array]:
+        """Those on the shelf, in some large pieces."""
+        for start in range(0, len(self.shelved), _POOLED_AT_ONCE):
+            yield np.concatenate([read() for read in self.shelved[start : start + _POOLED_AT_ONCE]]).astype(np.float32)
+
     @classmethod
-    def of(cls, rows: Array, most_sampled: int) -> "Channels":
+    def of(cls, rows: Array, sampled: int, shelved: int, shelf: Shelf) -> "Channels":
+        """With so many of the rows in memory, and so many on the shelf."""
         is_finite = np.isfinite(rows).all(1)
         rows = rows if is_finite.all() else rows[is_finite] if is_finite.any() else np.zeros_like(rows[:1])
         moments = (rows.mean(0, np.float64), np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
-        chosen = np.linspace(0, len(rows) - 1, min(most_sampled, len(rows))).astype(int)
+        few, many = (rows[np.linspace(0, len(rows) - 1, min(n, len(rows))).astype(int)] for n in (sampled, shelved))
+        waiting = (shelf.put(many.astype(DType.BFLOAT16.numpy)),) if shelved else ()
         alike = np.einsum("ij,ij", rows[:-1], rows[1:], dtype=np.float64) / (moments[1].sum() * len(rows) or 1)
-        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, rows[chosen], not is_finite.all(), float(alike))
+        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, few, waiting, not is_finite.all(), float(alike))
 
     @classmethod
     def pooled(cls, parts: Sequence["Channels"]) -> "Channels":
@@ -70,6 +82,7 @@ class Channels:
             np.average([part.mean for part in parts], 0, counts),
             np.average([part.mean_square for part in parts], 0, counts),
             np.concatenate([part.sample for part in parts]),
+            tuple(read for part in parts for read in part.shelved),
             any(part.has_non_finite for part in parts),
             float(np.average([part.alike for part in parts], 0, counts)),
         )
@@ -92,7 +105,7 @@ def observe(
     feeds: Sequence[Feed],
     uses: Iterable[Use],
     ranged: Iterable[Value],
-    most_sampled: int = 0,
+    most_shelved: int = 0,
 ) -> Observations:
     """The channels of what these uses multiply, and the ranges of these values. It uses up the twin."""
     readers: dict[tuple[Value, Kind, int], list[Node]] = {}
@@ -102,16 +115,17 @@ def observe(
     limited = [value for value in dict.fromkeys(ranged) if _can_tap(value)]
     taps = [_rows(twin.values[x], kind, nodes[0]) for (x, kind, _), nodes in readers.items()]
     taps += [_extremes(twin.values[value]) for value in limited]
-    runs = sum(run.given for run in reference.runs if run.feed in feeds)
+    runs = sum(len(feed.steps()) for feed in feeds)
     if not taps:
         return Observations({}, {}, runs)
-    each = min(most_sampled, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
+    shelf, shelved = Shelf(), -(-most_shelved // (len(feeds) if runs <= _FEW_STEPS * len(feeds) else runs))
+    each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
     ranges: dict[Value, Range] = {}
     for arrays in _runs(twin.model, taps, feeds, reference):
         for (*_, width), found, flat in zip(readers, parts, arrays, strict=False):
             if flat.size:
-                found.append(Channels.of(flat.reshape(-1, width), each))
+                found.append(Channels.of(flat.reshape(-1, width), each, shelved, shelf))
             if len(found) == _POOLED_AT_ONCE:
                 found[:] = [Channels.pooled(found)]
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):

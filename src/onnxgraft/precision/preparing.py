@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxgraft.interface.tokens import TokenInputs
 from onnxgraft.ir import DType, Node, Tensor, Unknown, Value
 from onnxgraft.lowerings.products import einsum
 from onnxgraft.model import Model
@@ -22,7 +23,7 @@ from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.rewrite.rule import Replacement
 from onnxgraft.targets import Target
 
-_OPSET_OF_OUTPUT_TYPES = 21
+_OPSET_OF_OUTPUT_TYPES, _OPSET_OF_ATTENTION = 21, 23
 
 
 def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, skip: Sequence[str]) -> Model:
@@ -40,6 +41,22 @@ def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, s
     ):
         _respell(model, upsetting)
     return model.copy()
+
+
+def streamlined(source: Model, tokens: TokenInputs, skip: Sequence[str]) -> Model:
+    """For generating. With its sizes trusted, they and the masks are computed once, and attention is fused."""
+    opset = max(source.opsets.get("", 0), _OPSET_OF_ATTENTION)
+    trusted = frozenset(value.name for value in (tokens.ids, *tokens.positions, *tokens.caches))
+    model = optimized(
+        source.copy, Options(opset, trust_dim_names=trusted, enable=["attention"], skip=skip, keeps=is_kept)
+    )
+    op, inputs = Builder(model.graph), {value.name: value for value in model.graph.inputs}
+    # One row of positions may still serve a whole batch.
+    for positions in (
+        inputs[x.name] for x in tokens.positions if len(x.shape or ()) == len(tokens.ids.shape or ()) == 2
+    ):
+        positions.replace_with(op.Expand(positions, op.Shape(inputs[tokens.ids.name])))
+    return model
 
 
 def _respell(model: Model, nodes: Sequence[Node]) -> None:

@@ -1,27 +1,35 @@
 """Quantising a model: optimising it, and then narrowing it as far as the budget allows."""
 
 import dataclasses
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.feeds.feed import AnyFeed, Feed, Sampled
+from onnxgraft.feeds.feed import AnyFeed, Sampled
+from onnxgraft.feeds.generation import Decoder
+from onnxgraft.feeds.own_text import sampled_texts
+from onnxgraft.measuring.language import LanguageFigures, language_figures
 from onnxgraft.measuring.measures.measure import AnyMeasure
 from onnxgraft.measuring.reference import Reference, Terms, require_budget
-from onnxgraft.measuring.scores import Reading
+from onnxgraft.measuring.scores import Reading, Scores
 from onnxgraft.measuring.timing import latencies
 from onnxgraft.model import Model
 from onnxgraft.precision import keeping
 from onnxgraft.precision.forms.half import HalfNarrowing
 from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
+from onnxgraft.precision.language import LanguageNarrowing, with_vocabularies_cut
 from onnxgraft.precision.layers import LEAST_OTHER, Left
-from onnxgraft.precision.preparing import prepared, widen_bfloat16
-from onnxgraft.precision.sampling import checked_reference, halves_of, needed_feeds
-from onnxgraft.precision.search import AS_IT_WAS, Choice, Narrowing, Search
+from onnxgraft.precision.preparing import prepared, streamlined, widen_bfloat16
+from onnxgraft.precision.sampling import OWN_TEXTS, Trial, needed_feeds, trial_of
+from onnxgraft.precision.search import AS_IT_WAS, Choice, Found, Narrowing, Search, closest_within
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
+from onnxgraft.runtime.session import has_runtime
 from onnxgraft.targets import CPU, Target
 from onnxgraft.targets.legality import require_legal
 
@@ -30,7 +38,9 @@ BUDGETS = {"int8": 0.05, "int4": 0.2, "float16": 0.01}
 _MAGNIFIED = 0.25
 # The search switches between forms with a Where.
 _OPSET_OF_THE_SEARCH = 9
-_COSTLIEST = 3
+_COSTLIEST, _FEEDS_FOR_A_CHECK = 3, 2
+# For int4. It is about a KL divergence of 0.07.
+_BUDGET_OF_LANGUAGE = 0.13
 
 
 class Request(NamedTuple):
@@ -42,6 +52,9 @@ class Request(NamedTuple):
     measure: AnyMeasure | None = None
     keep: Sequence[str] = ()
     reduce_range: bool = True
+    max_size: int | None = None
+    # How the result will be saved, which its size depends on.
+    external_data: bool | None = None
 
 
 class Outcome(NamedTuple):
@@ -60,6 +73,9 @@ class Outcome(NamedTuple):
     costliest: Sequence[tuple[str, str, float]] = ()
     # How many samples were used, and how many there were.
     samples: tuple[int, int] | None = None
+    # How many tokens of its own text a language model was judged on, and how many its weights were fitted to.
+    own_tokens: tuple[int, int] | None = None
+    language_figures: Callable[[], LanguageFigures] | None = None
     # Times the original and the result.
     latencies: Callable[[], tuple[float, float]] | None = None
 
@@ -68,68 +84,134 @@ def quantize_model(
     source: Model, request: Request, say: Callable[[str], None] = lambda _: None, sampled: Sampled | None = None
 ) -> Outcome:
     """`say` is told how far the work is. `sampled` are the feeds, if they are already made of the request's."""
-    budget, target = budget_of(request), dataclasses.replace(CPU, saturates=request.reduce_range)
+    target = dataclasses.replace(CPU, saturates=request.reduce_range)
     widen_bfloat16(model := source.copy())
-    reference, fitting, unseen = None, list[Feed](), list[Feed]()
-    if request.feed is not None:
-        say("Step 1 of 5: running the model on the feed")
-        sampled, terms = sampled or needed_feeds(model, request.feed), Terms(max_error=budget, measure=request.measure)
-        reference = checked_reference(model.copy(), terms, sampled.feeds)
-        fitting, unseen = halves_of(reference.feeds)
+    writer = Decoder.writing_alone(model.copy()) if request.to != "float16" else None
+    is_compact = writer is not None and (request.to == "int4" or request.max_size is not None)
+    wants_own_text = writer is not None and (is_compact or request.feed is None) and has_runtime()
+    budget = budget_of(request, is_language=is_compact, has_feed=wants_own_text or request.feed is not None)
     keeping.mark(model, request.keep)
-    if reference and reference.gauges:
-        reference.gauges.show_in(model)
-    say("Step 2 of 5: optimising, and observing the layers" if reference else "Optimising")
-    base = _base(model, request.to, target, reference, budget)
-    narrowing: Narrowing = (
-        HalfNarrowing(base, target, reference)
-        if request.to == "float16"
-        else IntegerNarrowing(base, request.to, target, reference, fitting)
-    )
-    found = Search(narrowing, reference, unseen, say).within(budget) if reference else None
-    outcome = _outcome(narrowing, found.choice if found else (0,) * len(narrowing.ladders), budget)
-    outcome.model.graph.outputs = outcome.model.graph.outputs[: len(source.graph.outputs)]
-    keeping.unmark(outcome.model)
-    prune_model(outcome.model)
+    if request.feed is not None:
+        sampled = sampled or needed_feeds(source, request.feed)
+    texts = _own_texts(writer, say) if writer and wants_own_text else []
+    trial = None
+    if sampled or texts:
+        say("Step 1 of 5: running the model on the feed")
+        widen_bfloat16(original := source.copy())
+        terms = Terms(max_error=budget, measure=request.measure)
+        trial = trial_of(original, terms, sampled.feeds if sampled else (), writer, texts)
+        assert trial.reference.gauges
+        trial.reference.gauges.show_in(model)
+    elif request.max_error is not None:
+        raise GraftError("--max-error (max_error=) needs --feed (feed=), since the model cannot write its own text")
+    say("Step 2 of 5: optimising, and observing the layers" if trial else "Optimising")
+    narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
+
+    def finished(choice: Choice) -> Model:
+        result = narrowing.built(choice)
+        result.graph.outputs = result.graph.outputs[: len(source.graph.outputs)]
+        keeping.unmark(result)
+        prune_model(result)
+        return result
+
+    found = _searched(narrowing, request, trial, budget, finished, say)
+    outcome = _outcome(narrowing, found.choice, finished(found.choice), budget)
     require_legal(outcome.model, target, lambda: [source])
-    if reference is None or found is None or sampled is None:
+    if trial is None:
         return outcome
     alone = [
         (keeping.unmarked(ladder.name), ladder.rungs[rung].form, harm)
         for ladder, rung, harm in zip(narrowing.ladders, found.choice, found.harms, strict=False)
         if harm
     ]
-    costliest, readings = sorted(alone, key=lambda row: -row[2])[:_COSTLIEST], found.scores.readings(unseen)
-    same_best = found.scores.same_best(readings[0].place, unseen) if readings else None
+    reference, readings = trial.reference, found.scores.readings(trial.unseen)
     return outcome._replace(
         readings=readings,
-        same_best=same_best,
-        costliest=costliest,
-        samples=(len(sampled.feeds), sampled.total),
-        latencies=lambda: latencies(reference.model, outcome.model, list(reference.given_inputs(fitting[:1]))[-1][1]),
+        same_best=found.scores.same_best(readings[0].place, trial.unseen) if readings else None,
+        costliest=sorted(alone, key=lambda row: -row[2])[:_COSTLIEST],
+        samples=(len(sampled.feeds), sampled.total) if sampled else None,
+        own_tokens=trial.own_tokens,
+        language_figures=(lambda: language_figures(reference, writer, outcome.model, trial.unseen)) if writer else None,
+        latencies=lambda: latencies(
+            reference.model, outcome.model, list(reference.given_inputs(trial.fitting[:1]))[-1][1]
+        ),
     )
 
 
-def _base(model: Model, to: str, target: Target, reference: Reference | None, budget: float) -> Model:
+def _own_texts(writer: Decoder, say: Callable[[str], None]) -> list[list[int]]:
+    say("Letting the model write its own text")
+    try:
+        quick = Decoder.writing_alone(streamlined(writer.model, writer.tokens, ()))
+        return sampled_texts(quick or writer, OWN_TEXTS)
+    except GraftError as error:
+        _warn(f"the model cannot write a text of its own to be measured on: {error}")
+        return []
+
+
+def _narrowing(
+    model: Model, to: str, target: Target, trial: Trial | None, budget: float, writer: Decoder | None
+) -> Narrowing:
+    """With a `writer`, it is a language model that is to be compact."""
+    reference, fitting = (trial.reference, trial.fitting) if trial else (None, [])
+    base = _base(model, to, target, reference, budget, writer)
+    if to == "float16":
+        return HalfNarrowing(base, target, reference)
+    return (LanguageNarrowing if writer else IntegerNarrowing)(base, to, target, reference, fitting)
+
+
+def _searched(
+    narrowing: Narrowing,
+    request: Request,
+    trial: Trial | None,
+    budget: float,
+    finished: Callable[[Choice], Model],
+    say: Callable[[str], None],
+) -> Found:
+    def size_of(choice: Choice) -> int:
+        return finished(choice).bytes_when_saved(request.external_data)
+
+    count, most = len(narrowing.ladders), request.max_size
+    if trial is None:
+        choice = closest_within(narrowing, lambda: np.ones((count, 1)), most, size_of) if most else (0,) * count
+        return Found(choice, Scores(), [])
+    search = Search(
+        narrowing, trial.reference, trial.unseen, say, trial.probing if isinstance(narrowing, LanguageNarrowing) else ()
+    )
+    if most is None:
+        return search.within(budget)
+    return search.within_size(most, size_of, math.inf if request.max_error is None else budget)
+
+
+def _base(
+    model: Model, to: str, target: Target, reference: Reference | None, budget: float, writer: Decoder | None
+) -> Model:
     """Optimised, in the oldest opset that has the forms which its layers may take."""
 
     def made(skip: Sequence[str]) -> Model:
+        source = streamlined(model, writer.tokens, skip) if writer and not skip else model
         base = prepared(
-            model, _OPSET_OF_THE_SEARCH if reference else 0, target, for_integers=to != "float16", skip=skip
+            source, _OPSET_OF_THE_SEARCH if reference else 0, target, for_integers=to != "float16", skip=skip
         )
-        opset = 0 if to == "float16" else needed_opset(base, to, target, has_feed=reference is not None)
-        return prepared(base, opset, target, for_integers=True, skip=skip) if opset > base.opsets.get("", 0) else base
+        opset = (
+            0
+            if to == "float16"
+            else needed_opset(base, "int4" if writer else to, target, has_feed=reference is not None)
+        )
+        base = prepared(base, opset, target, for_integers=True, skip=skip) if opset > base.opsets.get("", 0) else base
+        return with_vocabularies_cut(base) if writer else base
 
     base = made(())
     if reference:
-        readings = reference.watching(base).scores(reference.runs, {}).readings()
+        readings = (
+            reference.watching(base).scores(reference.runs[: _FEEDS_FOR_A_CHECK if writer else None], {}).readings()
+        )
         if readings and (error := readings[0].error) > budget * _MAGNIFIED:
             _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
             return made(sorted(REGROUPING))
     return base
 
 
-def _outcome(narrowing: Narrowing, choice: Choice, budget: float) -> Outcome:
+def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float) -> Outcome:
     chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]
     given_up = (
         Left(ladder.name, int(rung.size), "the budget does not allow a narrower form", "")
@@ -148,19 +230,22 @@ def _outcome(narrowing: Narrowing, choice: Choice, budget: float) -> Outcome:
         _warn(f"there is nothing to gain: {why}")
     elif set(forms) == {AS_IT_WAS}:
         _warn(f"there is nothing to gain within an error of {budget:.2g}: every layer stays as it was")
-    return Outcome(narrowing.built(choice), forms, left)
+    return Outcome(result, forms, left)
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, GraftWarning, stacklevel=5)
 
 
-def budget_of(request: Request) -> float:
+def budget_of(request: Request, *, is_language: bool = False, has_feed: bool = True) -> float:
     if request.to not in BUDGETS:
         raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
     for name in ("max_error", "measure"):
-        if request.feed is None and getattr(request, name) is not None:
+        if not has_feed and getattr(request, name) is not None:
             flag = f"--{name.replace('_', '-')} ({name}=)"
             raise GraftError(f"{flag} needs --feed (feed=): the error is measured on real inputs")
-    require_budget(budget := BUDGETS[request.to] if request.max_error is None else request.max_error)
+    if request.max_size is not None and request.max_size < 1:
+        raise GraftError(f"the largest size is a number of bytes, not {request.max_size}")
+    usual = _BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
+    require_budget(budget := usual if request.max_error is None else request.max_error)
     return budget

@@ -4,12 +4,14 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.feed import AnyFeed, Feed, Sampled, sampled_feeds, spread
+from onnxgraft.feeds.generation import Decoder
+from onnxgraft.feeds.own_text import feeds_of
 from onnxgraft.ir import Array, DType, Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring.gauges import as_array, elements_in
@@ -21,9 +23,37 @@ from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import RefusalError, Session
 
+OWN_TEXTS, _JUDGED_TEXTS, _PROBED_TEXTS = 40, 8, 1
 _LEAST_FEEDS, _MOST_FEEDS, _ENOUGH_NUMBERS = 32, 256, 2**16
 # Of feeds with many steps, fewer are taken.
 _LEAST_LONG_FEEDS, _MOST_STEPS = 8, 2048
+
+
+class Trial(NamedTuple):
+    """What a model is fitted to and judged on."""
+
+    reference: Reference
+    fitting: list[Feed]
+    unseen: list[Feed]
+    # Of a language model's own text: that on which harms are measured; how many tokens are unseen, and fitted to.
+    probing: Sequence[Feed] = ()
+    own_tokens: tuple[int, int] | None = None
+
+
+def trial_of(
+    model: Model, terms: Terms, given: Sequence[Feed], writer: Decoder | None, texts: list[list[int]]
+) -> Trial:
+    """The `texts` that the `writer` has written are mixed in. The error is that on any `given` feeds."""
+    if not (writer and texts):
+        reference = checked_reference(model, terms, given)
+        return Trial(reference, *halves_of(reference.feeds))
+    judged = feeds_of(writer, texts[: _PROBED_TEXTS if given else _JUDGED_TEXTS], single_steps=1)
+    own = feeds_of(writer, texts[len(judged) :], single_steps=0)
+    fitting, unseen = halves_of(given) if given[1:] else ([], list(given) or judged)
+    counts = 0 if given else sum(map(len, texts[: len(judged)])), sum(map(len, texts[len(judged) :]))
+    return Trial(
+        checked_reference(model, terms, [*given, *judged]), fitting + own, unseen, judged[:_PROBED_TEXTS], counts
+    )
 
 
 def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:

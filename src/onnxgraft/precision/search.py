@@ -1,9 +1,10 @@
 """Choosing a form for each layer: the cheapest model whose measured error is within the budget."""
 
 import bisect
+import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,11 +21,13 @@ from onnxgraft.runtime.session import RefusalError
 
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
-_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
+EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
 # The share of its harm that goes when a layer leaves a chain, by the neighbours that go on rounding what it shares.
 _SHARES_BY_LINKS = np.array([1, 0.6, 0.1])
+# Where a size is asked for, time decides only between nearly equal choices.
+_TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
 T = TypeVar("T")
 
 
@@ -51,6 +54,18 @@ class Ladder(NamedTuple):
 Choice: TypeAlias = tuple[int, ...]
 
 
+class Probe(NamedTuple):
+    """A model, and the further inputs that turn some units from what they were to their roughest form."""
+
+    model: Model
+    inputs: Callable[[Iterable[int]], Mapping[str, Array]]
+
+
+def switching(model: Model, units: int) -> Probe:
+    """For a model with the input `SWITCHES`."""
+    return Probe(model, lambda chosen: {SWITCHES: np.isin(np.arange(units), list(chosen))})
+
+
 class Narrowing(Protocol):
     """The ways in which a model can be made narrower."""
 
@@ -60,14 +75,14 @@ class Narrowing(Protocol):
     worth_of_time: float
     # If not, the harm of each unit is measured only where the search needs it.
     is_cheap_to_probe: bool
+    effort: float
 
     def built(self, choice: Choice) -> Model: ...
 
     def as_it_computes(self, built: Model) -> Model:
         """A model that computes on this CPU what the built one does where it is meant to run."""
 
-    def switched(self) -> Model:
-        """A model with an input `SWITCHES`, which turns each unit from what it was to its roughest form."""
+    def probe(self) -> Probe: ...
 
 
 class Found(NamedTuple):
@@ -81,8 +96,15 @@ class Search:
     """Errors are measured on the `unseen` feeds, with a margin for how they vary over all."""
 
     def __init__(
-        self, narrowing: Narrowing, reference: Reference, unseen: Sequence[Feed], say: Callable[[str], None]
+        self,
+        narrowing: Narrowing,
+        reference: Reference,
+        unseen: Sequence[Feed],
+        say: Callable[[str], None],
+        probing: Sequence[Feed] = (),
     ) -> None:
+        """Harms are measured on the feeds for `probing`, or else on those that the roughest forms get most wrong."""
+        self._probing = probing
         self._narrowing, self._reference, self._unseen, self._say = narrowing, reference, unseen, say
         # Whether the harms could not be measured, and all layers are taken to do the same.
         self._is_guessing = False
@@ -93,11 +115,7 @@ class Search:
         roughest, finest = (0,) * len(ladders), tuple(len(ladder.rungs) - 1 for ladder in ladders)
         self._say("Step 3 of 5: trying the roughest forms")
         is_enough = self._bound(roughest) <= budget
-        harms = (
-            self._harms(roughest)
-            if roughest != finest and (self._narrowing.is_cheap_to_probe or not is_enough)
-            else None
-        )
+        harms = self._harms() if roughest != finest and (self._narrowing.is_cheap_to_probe or not is_enough) else None
         path = (
             [roughest]
             if harms is None or is_enough
@@ -121,6 +139,23 @@ class Search:
             warnings.warn(message, GraftWarning, stacklevel=1)
         return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
 
+    def within_size(self, most: int, size_of: Callable[[Choice], int], budget: float) -> Found:
+        """The closest choice that takes so many bytes at most. It must keep the budget too."""
+        self._say("Step 3 of 5: rounding the weights")
+        harms = functools.cache(self._harms)
+        choice = closest_within(self._narrowing, harms, most, size_of)
+        self._say("Step 5 of 5: measuring the result")
+        if isinstance(scores := self._scored(choice), GraftError):
+            raise scores
+        if (error := self._bound(choice)) > budget:
+            raise GraftError(
+                f"within {most:,} bytes the error can be kept to {error:.2%}, and not to {budget:.2%}: "
+                "raise --max-size or --max-error"
+            )
+        return Found(
+            choice, scores, [] if self._is_guessing or not any(choice) else self._alone(choice, harms(), scores)
+        )
+
     def _scored(self, choice: Choice) -> Scores | GraftError:
         """The runtime may refuse a candidate, or crash on it."""
         if choice not in self._scores:
@@ -135,24 +170,25 @@ class Search:
         scores = self._scored(choice)
         return scores.bound(self._unseen) if isinstance(scores, Scores) else math.inf
 
-    def _harms(self, roughest: Choice) -> Array:
+    def _harms(self) -> Array:
         """For each unit and each place, the squared error if that unit alone takes its roughest form."""
         ladders, runs = self._narrowing.ladders, self._reference.runs
         probed = [number for number, ladder in enumerate(ladders) if len(ladder.rungs) > 1]
         each = max(sum(ladder.rungs[-1].time for ladder in ladders), _LEAST_TIME) * max(run.given for run in runs)
-        count = max(int(_EFFORT / each), _LEAST_PROBES)
+        count = max(int(min(self._narrowing.effort / each, _MOST_FEEDS * len(probed))), _LEAST_PROBES)
         groups = np.array_split(probed, min(count, len(probed)))
-        if isinstance(scores := self._scored(roughest), Scores):
+        if self._probing:
+            runs = [run for run in runs if run.feed in self._probing]
+        elif isinstance(scores := self._scored((0,) * len(ladders)), Scores):
             worst = scores.worst_first(self._reference.feeds)
             runs = sorted(runs, key=lambda run: worst.index(run.feed))
         runs, squares = runs[: min(count // len(groups), _MOST_FEEDS)], []
         try:
-            watch = self._reference.watching(self._narrowing.switched())
+            watch = self._reference.watching((probe := self._narrowing.probe()).model)
             for done, group in enumerate(groups):
                 if done % -(-len(groups) // 10) == 0:
                     self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
-                switches = {SWITCHES: np.isin(np.arange(len(ladders)), group)}
-                squares.append(watch.scores(runs, switches).squares())
+                squares.append(watch.scores(runs, probe.inputs(group.tolist())).squares())
         except RefusalError:
             self._is_guessing = True
             return np.ones((len(ladders), 1))
@@ -171,6 +207,25 @@ class Search:
         return list(np.sqrt(squares * min(whole**2 / (squares.sum() or 1), 1)).tolist())
 
 
+def closest_within(
+    narrowing: Narrowing, harms: Callable[[], Array], most: int, size_of: Callable[[Choice], int]
+) -> Choice:
+    """The ladders know their weights' bytes, and only a model that is built shows those of its nodes."""
+    ladders = narrowing.ladders
+    choice = roughest = (0,) * len(ladders)
+    if (room := float(most - (least := size_of(roughest)))) < 0:
+        raise GraftError(
+            f"it cannot be made smaller than {least:,} bytes with this type: raise --max-size, or narrow --to"
+        )
+    while any(len(ladder.rungs) > 1 for ladder in ladders):
+        choice = refinements(ladders, harms(), _TIME_AMONG_EQUALS, room)[-1]
+        if choice == roughest or (excess := size_of(choice) - most) <= 0:
+            break
+        room = min(room, sum(x.rungs[rung].size - x.rungs[0].size for x, rung in zip(ladders, choice, strict=True)))
+        room -= excess + most * _LEAST_RETREAT
+    return choice
+
+
 def first_within(choices: Sequence[T], is_within: Callable[[T], bool]) -> T:
     """Later choices are closer, and the last is taken untried. An early one is likely, so the strides grow."""
     low, high, last = 0, 0, len(choices) - 1
@@ -184,8 +239,11 @@ def _predicted(ladder: Ladder, rung: int, harm: Array) -> Array:
     return harm * (ladder.rungs[rung].noise / (ladder.rungs[0].noise or 1))
 
 
-def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -> list[Choice]:
-    """From the roughest model on. Each step is the one that lowers the worst error most for what it costs."""
+def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float, room: float = math.inf) -> list[Choice]:
+    """From the roughest model on, while it grows by no more than `room`.
+
+    Each step is the one that lowers the worst error most for what it costs.
+    """
     time, size = (
         sum(column) or 1 for column in zip(*((one.rungs[0].time, one.rungs[0].size) for one in ladders), strict=True)
     )
@@ -194,6 +252,7 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -
     costs = np.array([worth_of_time * rung.time / time + rung.size / size for one in ladders for rung in one.rungs])
     errors = np.array([_predicted(ladders[owner], rung, harms[owner] + 1e-12) for owner, rung in options])
     firsts = np.searchsorted(owners, np.arange(len(ladders)))
+    sizes = np.array([rung.size for ladder in ladders for rung in ladder.rungs])
     is_chained = np.array([rung.is_chained for ladder in ladders for rung in ladder.rungs])
     current, path = firsts.copy(), [(0,) * len(ladders)]
     while True:
@@ -205,6 +264,7 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float) -
         gains = (errors[current[owners]] - errors) @ weights * shares[owners]
         worth = np.where(gains > 0, gains / np.maximum(costs - costs[current[owners]], 1e-9), 0)
         worth[np.arange(len(options)) <= current[owners]] = 0
+        worth[sizes - sizes[current[owners]] > room - (sizes[current] - sizes[firsts]).sum()] = 0
         if worth[best := int(worth.argmax())] <= 0:
             return path
         current[owners[best]] = best

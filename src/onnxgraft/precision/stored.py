@@ -51,9 +51,11 @@ class Stored:
     @functools.cached_property
     def scales(self) -> Value:
         """One for each output; or for blocks, a matrix that lies as the codes do."""
-        scales, dtype = self.encoded.scales, self.encoded.scheme.scale_type
-        scales = scales[:, 0] if not self._block else scales.T if self.encoded.is_turned else scales
-        return cast(self.op, self.named(scales.astype(dtype.numpy), "scales"), dtype, DType.FLOAT)
+        return cast(self.op, self.named(self.encoded.scales, "scales"), self.encoded.scheme.scale_type, DType.FLOAT)
+
+    @functools.cached_property
+    def zeros(self) -> Value | None:
+        return self.named(self.encoded.zeros, "zeros") if self.encoded.zeros else None
 
     @functools.cached_property
     def columns(self) -> Value:
@@ -69,15 +71,23 @@ class Stored:
         return cast(self.op, self.named(self.encoded.apart.T.astype(dtype.numpy), "apart"), dtype, DType.FLOAT)
 
     @functools.cached_property
-    def _rows(self) -> tuple[Value, Value]:
-        """The codes in 8 bits and their scales, with a row for each output. Blocks have an axis of their own."""
-        op, (rows, columns), is_turned = self.op, self._fit.layer.shape, self.encoded.is_turned
-        codes = op.Cast(self.codes, to=int(DType.INT8)) if self.encoded.scheme.bits < 8 else self.codes
-        codes = op.Transpose(codes) if is_turned else codes
+    def _rows(self) -> list[Value]:
+        """The codes in 8 bits, their scales and any zeros, with a row for each output and an axis for blocks."""
+        op, (rows, columns) = self.op, self._fit.layer.shape
         if not self._block:
-            return _shaped(op, codes, (rows, columns)), op.Reshape(self.scales, [-1, 1])
-        scales = op.Transpose(self.scales) if is_turned else self.scales
-        return op.Reshape(codes, [rows, -1, self._block]), op.Reshape(scales, [rows, -1, 1])
+            codes = op.Transpose(self.codes) if self.encoded.is_turned else self.codes
+            return [_shaped(op, codes, (rows, columns)), op.Reshape(self.scales, [-1, 1])]
+        codes, *zeros = (
+            op.Cast(x, to=int(DType.UINT8)) if self.zeros else x for x in filter(None, (self.codes, self.zeros))
+        )
+        parts = (op.Transpose(x) if self.encoded.is_turned else x for x in (codes, self.scales, *zeros))
+        return [op.Reshape(x, [rows, columns // self._block, -1]) for x in parts]
+
+    @functools.cached_property
+    def _packed(self) -> Value:
+        """Two codes of 4 bits in a byte, since no Gather takes them alone: a block's first half, and its second."""
+        low, high = self.op.node("Split", self._rows[0], outputs=2, axis=2, num_outputs=2).outputs
+        return self.op.Add(low, self.op.BitShift(high, np.uint8(4), direction="LEFT"))
 
     def _restored(self, op: Builder, rows: Value, rank: int | None) -> Value:
         """Undoes the equaliser on some rows of the matrix."""
@@ -88,8 +98,13 @@ class Stored:
 
     def looked_up(self, op: Builder, indices: Value, rank: int | None) -> Value:
         """Only the rows that are asked for are decoded. `rank` is that of the result."""
-        codes, scales = (op.Gather(table, indices) for table in self._rows)
-        rows = op.Mul(op.Cast(codes, to=_FLOAT), scales)
+        is_packed = self.encoded.scheme.bits == 4
+        codes, *grid = (op.Gather(x, indices) for x in (self._packed if is_packed else self._rows[0], *self._rows[1:]))
+        levels = op.Cast(codes, to=_FLOAT)
+        if is_packed:
+            high = op.Floor(op.Mul(levels, np.float32(1 / 16)))
+            levels = op.Concat(op.Sub(levels, op.Mul(high, np.float32(16))), high, axis=-1)
+        rows = _scaled(op, levels, *grid)
         if self._block:
             rows = op.Reshape(rows, op.Concat(op.Shape(indices), np.array(self._fit.layer.shape[1:]), axis=0))
         return self._restored(op, rows, rank)
@@ -97,8 +112,8 @@ class Stored:
     @functools.cached_property
     def matrix(self) -> Value:
         """In float and still equalised, with a row for each output."""
-        codes, scales = self._rows
-        return _shaped(self.op, self.op.Mul(self.op.Cast(codes, to=_FLOAT), scales), self._fit.layer.shape)
+        codes, *grid = self._rows
+        return _shaped(self.op, _scaled(self.op, self.op.Cast(codes, to=_FLOAT), *grid), self._fit.layer.shape)
 
     @functools.cached_property
     def restored(self) -> Value:
@@ -112,6 +127,10 @@ class Stored:
             weights = _shaped(op, weights, tuple(layer.layout.shape[axis] for axis in layer.order))
             weights = op.Transpose(weights, perm=np.argsort(layer.order).tolist())
         return _shaped(op, weights, layer.tensor.shape)
+
+
+def _scaled(op: Builder, levels: Value, scales: Value, zeros: Value | None = None) -> Value:
+    return op.Mul(op.Sub(levels, op.Cast(zeros, to=_FLOAT)) if zeros else levels, scales)
 
 
 def _shaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:

@@ -30,7 +30,7 @@ class Plan:
     fold_constants: bool = True
     share_nodes: bool = True
     share_weights: bool = True
-    trust_dim_names: bool = False
+    trust_dim_names: bool | frozenset[str] = False
     # Whether outputs declare the numbers that were found for their named sizes.
     sharpen_outputs: bool = False
     target: Target = CPU

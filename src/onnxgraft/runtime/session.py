@@ -1,6 +1,7 @@
 """Running models in ONNX Runtime, which is optional."""
 
 import importlib
+import importlib.util
 import json
 import re
 import weakref
@@ -27,6 +28,10 @@ class RefusalError(GraftError):
 
 class OutOfMemoryError(RefusalError):
     """A run needs more than there is."""
+
+
+def has_runtime() -> bool:
+    return importlib.util.find_spec("onnxruntime") is not None
 
 
 def optional_module(name: str, package: str = "") -> ModuleType:

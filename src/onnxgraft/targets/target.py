@@ -19,6 +19,8 @@ class Costs(NamedTuple):
     pass_over_element: float
     # The further nodes of a layer on integers, however small it is.
     extra_nodes: float
+    # Scaling the sum of one block of weights.
+    block: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Target(abc.ABC):
     opsets: ClassVar[range]
     # For each `--to`, the names of the forms that it takes, from the roughest to the closest.
     forms: ClassVar[Mapping[str, tuple[str, ...]]]
+    # The same for a language model that is to be small: those that stay small once they are loaded.
+    compact_forms: ClassVar[Mapping[str, tuple[str, ...]]]
     costs: ClassVar[Costs]
 
     opset: int | None = None

@@ -9,5 +9,6 @@ from onnxgraft.precision.forms.outliers import Outliers
 from onnxgraft.precision.forms.rotated import Rotated
 from onnxgraft.precision.forms.weights import Int4Weights, Int8Weights
 
-_ALL = Blocks(), Int4Weights(), Calibrated(), ByTensor(), Outliers(), ByRow(), Rotated(), Int8Weights(), HalfWeights()
+_BLOCKS = Blocks(4, 64), Blocks(4, 32), Blocks(8, 64), Blocks(8, 32)
+_ALL = *_BLOCKS, Int4Weights(), Calibrated(), ByTensor(), Outliers(), ByRow(), Rotated(), Int8Weights(), HalfWeights()
 FORMS = {form.name: form for form in _ALL}

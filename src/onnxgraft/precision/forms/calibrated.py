@@ -180,7 +180,7 @@ class _Pairs:
 def _parameters(op: Builder, conv: Node, stored: Stored, input_step: np.float32) -> list[Value]:
     given, encoded = conv.input(2), stored.encoded
     bias: Array = (given.numpy() if given else 0) + encoded.exact_mean - encoded.rounded_mean
-    scales, codes = encoded.scales[:, 0], stored.codes
+    scales, codes = encoded.scales.numpy(), stored.codes
     # The bias is counted in steps of the products. Where they are so small that it would overflow, they must grow.
     if ((least := np.abs(bias) / (_LARGEST_BIAS * input_step)) > scales).any():
         grown = np.maximum(scales, least).astype(np.float32)

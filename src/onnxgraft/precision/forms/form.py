@@ -20,7 +20,7 @@ def float_time(fit: Fit, use: Use) -> float:
 
 class Form:
     # As the summary and the targets call it.
-    name: ClassVar[str]
+    name: str
     # Whether the nodes that it `rebuilds` take the equalised input, and not the input as it is.
     equalizes: ClassVar[bool] = False
     # Whether neighbours in this form hand each other integers.

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxgraft.ir import DType, Value
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Fit
@@ -11,6 +13,7 @@ from onnxgraft.precision.scheme import Scheme
 from onnxgraft.precision.site import Site
 
 BLOCK = 32
+_LEAST_FOR_8_BITS = 2.0**-9
 
 
 class Int8Weights(Form):
@@ -27,13 +30,16 @@ class Int8Weights(Form):
 
 
 class Int4Weights(Int8Weights):
-    name = "int4 weights"
+    name, bits, block = "int4 weights", 4, BLOCK
 
     def opset(self, layers: Sequence[Layer], *, has_feed: bool) -> int:
-        return 21 if any(layer.shape[1] % BLOCK == 0 for layer in layers) else 0
+        return 21 if any(layer.shape[1] % self.block == 0 for layer in layers) else 0
 
     def declines(self, fit: Fit) -> str:
-        return f"its {fit.layer.shape[1]:,} columns make no blocks of {BLOCK}" if fit.layer.shape[1] % BLOCK else ""
+        columns = fit.layer.shape[1]
+        return f"its {columns:,} columns make no blocks of {self.block}" if columns % self.block else ""
 
     def scheme(self, fit: Fit) -> Scheme:
-        return Scheme(4, (1, BLOCK), scale_type=DType.FLOAT16 if fit.layer.fits_half else DType.FLOAT)
+        """The steps of 8 bits are so small that float16 would hold them less well."""
+        fits_half = fit.layer.fits_half and (self.bits < 8 or np.median(fit.layer.sizes.rows) > _LEAST_FOR_8_BITS)
+        return Scheme(self.bits, (1, self.block), self.bits < 8, DType.FLOAT16 if fits_half else DType.FLOAT)

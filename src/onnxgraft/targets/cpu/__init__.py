@@ -19,6 +19,7 @@ _INT8 = (
     "int8 weights",
     "float16 weights",
 )
+_INT8_BLOCKS = ("int8 in blocks of 64", "int8 in blocks")
 
 
 class Cpu(Target):
@@ -28,7 +29,11 @@ class Cpu(Target):
         "int4": ("int4 in blocks", "int4 weights", *_INT8),
         "float16": ("float16", "float16 weights"),
     }
-    costs = Costs(integer_multiply_add=0.28, pass_over_element=6, extra_nodes=1e5)
+    compact_forms: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "int8": _INT8_BLOCKS,
+        "int4": ("int4 in blocks of 64", "int4 in blocks", *_INT8_BLOCKS),
+    }
+    costs = Costs(integer_multiply_add=0.28, pass_over_element=6, extra_nodes=1e5, block=10)
 
     def runs(self, node: Node, opset: int | None = None) -> bool:
         return kernels.can_run(node, opset)
