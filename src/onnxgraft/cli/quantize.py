@@ -1,7 +1,9 @@
 """`onnxgraft quantize`."""
 
+import re
 import shlex
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +18,12 @@ from onnxgraft.precision.quantizing import BUDGETS, Outcome, Request, quantize_m
 _MOST_ROWS = 5
 
 
+def _bytes(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmg])(i?))?b?", text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} is not like 90MB, 1.5GB or 500KiB")
+    return int(Fraction(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+
+
 def command(
     model: options.ModelOrFolder,
     target: Annotated[str, options.FILE_OR_FOLDER],
@@ -24,6 +32,9 @@ def command(
     max_error: Annotated[
         float | None,
         options.max_error_option("The largest error of any output, as 0.02 or 2%. By default 0.05, 0.2 or 0.01."),
+    ] = None,
+    max_size: Annotated[
+        int | None, typer.Option(metavar="SIZE", parser=_bytes, help="The least error within this size, as 90MB.")
     ] = None,
     measure: options.Measures = None,
     keep: Annotated[
@@ -41,7 +52,14 @@ def command(
     """
     output = options.output_for(model, target)
     request = Request(
-        to.lower(), options.feeds(feed, output=output), max_error, options.measures(measure), (), reduce_range
+        to.lower(),
+        options.feeds(feed, output=output),
+        max_error,
+        options.measures(measure),
+        (),
+        reduce_range,
+        max_size,
+        external_data,
     )
     if model.is_dir():
         export = Export(model, output, request.feed)

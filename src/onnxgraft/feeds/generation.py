@@ -17,7 +17,7 @@ from onnxgraft.model import Model
 from onnxgraft.runtime.session import Session
 
 # So many tokens are generated after an encoder, or after a prompt. The last of them are fed one at a time.
-_AFTER_ENCODER, _AFTER_PROMPT, _SINGLE_STEPS = 48, 8, 8
+_AFTER_ENCODER, _AFTER_PROMPT, _SINGLE_STEPS = 48, 3, 8
 _LONGEST_PROMPT = 256
 
 # Reads what an encoder has given for one feed.
@@ -181,7 +181,11 @@ class Generation:
         for feed, ids, ours, theirs in zip(
             self._feeds, self._sequences, self._contexts, contexts or self._contexts, strict=True
         ):
-            cut = max(len(ids) - _SINGLE_STEPS, 1) if decoder.tokens.caches else len(ids)
+            cut = (
+                max(len(ids) - (_SINGLE_STEPS if decoder.needs_encoder else _AFTER_PROMPT), 1)
+                if decoder.tokens.caches
+                else len(ids)
+            )
             with about(feed.label):
                 steps = list(map(decoder.checked, steps_of(decoder, ids, cut, given(original, ours(), ids[:cut]))))
                 handed_on = {

@@ -17,7 +17,7 @@ _FIRST_TOKENS = (0.01, 0.1)
 
 def sampled_texts(decoder: Decoder, count: int) -> list[list[int]]:
     """The same on every call. They are shorter if the model takes no more."""
-    session, generator = Session(decoder.model, optimized=True), np.random.default_rng(0)
+    session, generator = Session(decoder.model, optimized=True, rests=True), np.random.default_rng(0)
     tokens, name = decoder.tokens, decoder.tokens.ids.name
     is_batched = not isinstance((tokens.ids.shape or (None,))[0], int)
 

@@ -15,6 +15,7 @@ def quantize(
     to: str = "int8",
     feed: AnyFeed | None = None,
     max_error: float | None = None,
+    max_size: int | None = None,
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
@@ -24,12 +25,13 @@ def quantize(
     Args:
         model: A `Model` or an `onnx.ModelProto`.
         to: "int8", "int4" or "float16".
-        feed: Real inputs: arrays by name, a file or a folder, or an iterable of such. Without them nothing is run.
+        feed: Real inputs: arrays by name, a path, or an iterable of such. Without them, only a language model is run.
         max_error: The largest error of any output, by its measure. By default 0.05, 0.2 and 0.01 for the three types.
+        max_size: The most bytes of the saved model. The error is then the least that they allow.
         measure: The name of a measure, or a function of expected and got; or a mapping from outputs to such.
         keep: Names of nodes, patterns such as "*/lm_head/*", or operators, that stay as they are.
         reduce_range: Keep the sums of integer products exact on x86 without VNNI. It costs a third of a bit.
     """
     check_arguments(quantize, locals() | {"feed": None, "measure": ""})
-    request = Request(to, feed, max_error, measure, listed(keep), bool(reduce_range))
+    request = Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), max_size)
     return as_kind_of(model, quantize_model(named_copy(model), request).model)

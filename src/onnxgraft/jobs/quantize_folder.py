@@ -19,6 +19,7 @@ def quantize_folder(
     to: str = "int8",
     feed: AnyFeed | None = None,
     max_error: float | None = None,
+    max_size: int | None = None,
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
@@ -33,7 +34,7 @@ def quantize_folder(
     check_arguments(quantize_folder, locals() | {"feed": None, "measure": ""})
     export = Export(Path(folder), Path(output), feed)
     quantizer = FolderQuantizer(
-        export, Request(to, feed, max_error, measure, listed(keep), bool(reduce_range)), lambda _: None
+        export, Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), max_size), lambda _: None
     )
     with export.writing(None) as write:
         for file, outcome in quantizer.outcomes():

@@ -40,7 +40,8 @@ class Encoded(NamedTuple):
             for x in (self.codes, self.scales, self.zeros)
         )
         codes, *grid = (part.T if self.is_turned else part.reshape(len(part), -1) for part in parts)
-        matrix = self.scheme.decoded(codes, Grid(*grid)) * self.equalizer.factors(codes.shape[1])[0]
+        matrix, size = self.scheme.decoded(codes, Grid(*grid)), self.equalizer.mixed
+        matrix = (rotated(matrix, rotation(size).T) if size else matrix) * self.equalizer.factors(codes.shape[1])[0]
         matrix[:, [] if self.equalizer.apart is None else self.equalizer.apart] = self.apart
         return matrix
 
@@ -109,8 +110,7 @@ class Encoder:
         damping = _DAMPING_OF_TABLES * any(use.kind is Kind.LOOKUP for use in uses)
         if (key := (*channels.shelved, equalizer.key, damping)) not in self._feedback:
             covariance, count = np.zeros((fit.width, fit.width)), 0
-            for rows in channels.many_rows():
-                rows = (rows - (0 if equalizer.shift is None else equalizer.shift)) * equalizer.factors(fit.width)[0]  # noqa: PLW2901
+            for rows in map(equalizer.applied, channels.many_rows()):
                 covariance, count = covariance + rows.T @ rows, count + len(rows)
             self._feedback[key] = tuple(map(self.stored, Feedback.of(covariance, count, damping)))
         return Feedback(*(part.numpy() for part in self._feedback[key]))

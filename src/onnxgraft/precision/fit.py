@@ -59,6 +59,11 @@ class Equalizer(NamedTuple):
         stays[[] if self.apart is None else self.apart] = 0
         return stays / scale, stays * scale
 
+    def applied(self, rows: Array) -> Array:
+        """What the layer gets for these rows."""
+        rows = (rows - (0 if self.shift is None else self.shift)) * self.factors(rows.shape[1])[0]
+        return rotated(rows, rotation(self.mixed)) if self.mixed else rows
+
     def mix_weights(self, matrix: Array) -> Array:
         return rotated(matrix, rotation(self.mixed) / self.mixed) if self.mixed else matrix
 
@@ -127,8 +132,7 @@ class Fit:
         if channels is None:
             return 3 * self.weight_noise(Scheme(8), equalizer)
         if by_row:
-            rows = (channels.sample - shift) * gain
-            rows = rotated(rows, rotation(equalizer.mixed)) if equalizer.mixed else rows
+            rows = equalizer.applied(channels.sample)
             step = np.sqrt(np.mean(np.abs(rows).max(1).astype(float) ** 2)) / 127
         else:
             high, low = ((end - shift) * gain for end in (channels.high, channels.low))

@@ -24,7 +24,7 @@ from onnxgraft.precision.forms.weights import BLOCK
 from onnxgraft.precision.layers import Left, find_layers
 from onnxgraft.precision.observing import NOTHING_OBSERVED, Observations, observe
 from onnxgraft.precision.scheme import Scheme
-from onnxgraft.precision.search import AS_IT_WAS, EFFORT, Choice, Ladder, Probe, Rung, switching
+from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
 from onnxgraft.precision.site import Workshop
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Target
@@ -40,7 +40,7 @@ def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int
 
 
 class IntegerNarrowing:
-    is_cheap_to_probe, effort, _generates = True, EFFORT, False
+    is_cheap_to_probe, _generates = True, False
 
     def __init__(
         self, base: Model, to: str, target: Target, reference: Reference | None, fitting: Sequence[Feed]
@@ -123,10 +123,10 @@ class IntegerNarrowing:
     def as_it_computes(self, built: Model) -> Model:
         return built
 
-    def probe(self) -> Probe:
+    def switched(self) -> Model:
         shop, forms = Workshop(Twin(self._typed, self._base), self._encoder), self._forms((0,) * len(self._fits))
         emission.write_switches(shop, [(fit, forms.get(fit)) for fit in self._fits])
-        return switching(shop.twin.finished(), len(self.ladders))
+        return shop.twin.finished()
 
 
 def _may_be_batch(value: Value) -> bool:

@@ -1,16 +1,13 @@
 """The ways to make a language model small: in its file, and once it is loaded."""
 
-import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from onnxgraft.io.storage import Spill
-from onnxgraft.ir import Array, DType, Tensor, Value
-from onnxgraft.measuring.values import typed
+from onnxgraft.feeds.generation import Decoder
+from onnxgraft.ir import Array, DType, Value
+from onnxgraft.measuring.language import Distribution
 from onnxgraft.model import Model
-from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Fit
 from onnxgraft.precision.forms import FORMS
@@ -18,21 +15,20 @@ from onnxgraft.precision.forms.blocks import Blocks
 from onnxgraft.precision.forms.form import Form
 from onnxgraft.precision.forms.weights import BLOCK, Int8Weights
 from onnxgraft.precision.integers import IntegerNarrowing
-from onnxgraft.precision.layers import Layer, Use, find_layers
+from onnxgraft.precision.layers import Use
 from onnxgraft.precision.scheme import Scheme
-from onnxgraft.precision.search import Probe, Rung
+from onnxgraft.precision.search import Rung
 from onnxgraft.precision.twin import Twin
+from onnxgraft.runtime.session import Session
 from onnxgraft.targets import Target
 
 _SHELVED_ROWS, _WORTH_OF_TIME = 8192, 0.05
-# A vocabulary is cut after these shares of its tokens.
-_CUTS, _LEAST_VOCABULARY, _MULTIPLE = (1 / 12, 1 / 3), 4096, 64
+# A text shows few of a table's rows, so a table is probed on several.
+_PROBED_TOKENS, _TEXTS_FOR_A_TABLE = 96, 4
 
 
 class LanguageNarrowing(IntegerNarrowing):
-    """Each layer is probed on its own: they differ by far more than their neighbours tell."""
-
-    is_cheap_to_probe, effort, _generates = False, math.inf, True
+    is_cheap_to_probe, _generates = False, True
 
     def _aim(self, to: str) -> tuple[Scheme, int, float]:
         return Scheme(4, (1, BLOCK), has_zero_point=True), _SHELVED_ROWS, _WORTH_OF_TIME
@@ -42,29 +38,61 @@ class LanguageNarrowing(IntegerNarrowing):
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
         suited = [form for form in forms if not form.declines(fit)]
-        return super()._rungs(fit, suited or [FORMS[Int8Weights.name]])
+        for rung in super()._rungs(fit, suited or [FORMS[Int8Weights.name]]):
+            form = FORMS.get(rung.form)
+            yield rung._replace(growth=form.loaded_size(fit) - rung.size) if isinstance(form, Blocks) else rung
 
-    def probe(self) -> Probe:
-        """The float model, with an input for each layer that is added to its weights. One row of zeros adds nothing."""
-        twin, forms = Twin(self._typed, self._base), self._forms((0,) * len(self._fits))
-        probed = {fit: form for fit, form in forms.items() if isinstance(form, Blocks)}
-        idle: dict[str, Array] = {}
+    def harms(self, writer: Decoder, texts: Sequence[list[int]], say: Callable[[str], None]) -> Array:
+        """For each layer, the KL divergence if it alone takes its roughest form.
+
+        Neighbours differ too much to be probed together, and a run with switches would take three times as long.
+        """
+        forms = {fit: form for fit, form in self._forms((0,) * len(self._fits)).items() if isinstance(form, Blocks)}
+        model, idle = self._with_inputs_for_errors(forms)
+        session, harms = Session(model, optimized=True, isolated=True), np.zeros((len(self._fits), 1))
+
+        def logits(ids: list[int], errors: dict[str, Array]) -> Array:
+            inputs = writer.checked(writer.tokens.filled(ids[:_PROBED_TOKENS]) | writer.tokens.empty_caches())
+            return np.asarray(session.run(inputs | idle | errors)["logits"][0], np.float32)
+
+        expected = [(ids, Distribution(logits(ids, {}))) for ids in texts[:_TEXTS_FOR_A_TABLE]]
+        groups = list(_probed_together(self._fits, forms))
+        for done, group in enumerate(groups):
+            if done % -(-len(groups) // 10) == 0:
+                say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
+            given = {}
+            for number, fit in group.items():
+                rounded = self._encoder.encoded(fit, forms[fit].scheme(fit), forms[fit].equalizer(fit)).matrix()
+                errors, kinds = rounded - np.concatenate(list(fit.layer.slabs())), {use.kind for use in fit.layer.uses}
+                given |= {_name(number, kind): errors if kind is Kind.LOOKUP else errors.T for kind in kinds}
+            chosen = expected if Kind.LOOKUP in kinds else expected[:1]
+            divergence = np.mean([known.small_divergence(logits(ids, given)) for ids, known in chosen])
+            harms[list(group)] = divergence / len(group)
+        return np.nan_to_num(harms, nan=1, posinf=1)
+
+    def _with_inputs_for_errors(self, probed: Container[Fit]) -> tuple[Model, dict[str, Array]]:
+        """The float model, in which an input is added to each layer's weights; and the inputs that add nothing."""
+        twin, idle = Twin(self._typed, self._base), {}
         for number, fit in enumerate(self._fits):
             for kind in dict.fromkeys(use.kind for use in fit.layer.uses) if fit in probed else ():
                 twin.model.graph.inputs += (errors := Value(_name(number, kind), DType.FLOAT, (-1, -1)),)
                 idle[errors.name] = np.zeros((1, fit.layer.shape[kind is Kind.LOOKUP]), np.float32)
                 for use in (use for use in fit.layer.uses if use.kind is kind):
                     _add_errors(twin, use, errors)
+        model = twin.finished()
+        model.graph.outputs = model.graph.outputs[:1]
+        return model, idle
 
-        def inputs(units: Iterable[int]) -> dict[str, Array]:
-            found = dict(idle)
-            for number, fit in ((number, self._fits[number]) for number in units if self._fits[number] in probed):
-                encoded = self._encoder.encoded(fit, probed[fit].scheme(fit), probed[fit].equalizer(fit))
-                errors = encoded.matrix() - np.concatenate(list(fit.layer.slabs()))
-                found |= {_name(number, x.kind): errors if x.kind is Kind.LOOKUP else errors.T for x in fit.layer.uses}
-            return found
 
-        return Probe(twin.finished(), inputs)
+def _probed_together(fits: Sequence[Fit], probed: Container[Fit]) -> Iterable[dict[int, Fit]]:
+    """By their numbers. Only the twins that widen one input, as a gate and what it opens, do about the same harm."""
+    groups: dict[object, dict[int, Fit]] = {}
+    for number, fit in enumerate(fits):
+        (use, *others), (outputs, inputs) = fit.layer.uses, fit.layer.shape
+        widens = use.kind is Kind.MATRIX and not others and outputs > inputs
+        if fit in probed:
+            groups.setdefault((use.x, outputs) if widens else number, {})[number] = fit
+    return groups.values()
 
 
 def _name(number: int, kind: Kind) -> str:
@@ -79,47 +107,3 @@ def _add_errors(twin: Twin, use: Use, errors: Value) -> None:
     else:
         added = op.MatMul(op.Cast(op.Slice(x, [0], count, [-1]), to=int(DType.FLOAT)), errors)
     node.output.replace_with(op.Add(node.output, op.Cast(added, to=int(use.dtype))))
-
-
-def with_vocabularies_cut(model: Model) -> Model:
-    """Tokenizers put common tokens first. Their rows matter most, and as layers of their own they can get more bits."""
-    twin, spill = Twin(annotated := typed(model), model), Spill()
-    size = (annotated.graph.outputs[0].shape or (0,))[-1]
-    for layer in find_layers(annotated)[0] if isinstance(size, int) and size >= _LEAST_VOCABULARY else ():
-        if layer.shape[0] == size and all(
-            use.node.op in ("MatMul", "Gather") and use.kind is not Kind.OTHER for use in layer.uses
-        ):
-            _cut(twin, layer, spill)
-    return twin.finished()
-
-
-def _cut(twin: Twin, layer: Layer, spill: Spill) -> None:
-    size, graph = layer.shape[0], layer.weights.graph
-    assert graph
-    ends = [0, *(int(size * share) // _MULTIPLE * _MULTIPLE for share in _CUTS), size]
-    rows, parts = np.concatenate([slab.astype(layer.tensor.dtype.numpy) for slab in layer.slabs()]), {}
-    for start, end in itertools.pairwise(ends):
-        name = f"{layer.weights.name}[{start}:{end}]"
-        parts[start, end] = twin.graphs[graph].add_constant(spill.store(Tensor(rows[start:end])), name)
-    for use in layer.uses:
-        op, node = twin.builder(use.node), twin.nodes[use.node]
-        x, tables = node.inputs[use.product.data], dict(parts)
-        if use.dtype != layer.tensor.dtype:
-            tables = {span: op.Cast(table, to=int(use.dtype)) for span, table in parts.items()}
-        if use.kind is Kind.LOOKUP:
-            twin.replace(node, _looked_up(op, op.Cast(x, to=int(DType.INT64)), tables, size))
-        else:
-            products = [op.MatMul(x, op.Transpose(table)) for table in tables.values()]
-            twin.replace(node, op.Concat(*products, axis=-1))
-
-
-def _looked_up(op: Builder, ids: Value, tables: dict[tuple[int, int], Value], size: int) -> Value:
-    """A token beyond the last table still fails."""
-    ids = op.Where(op.Less(ids, np.int64(0)), op.Add(ids, np.int64(size)), ids)
-    result = None
-    for (start, end), table in tables.items():
-        within = op.Max(op.Sub(ids, np.int64(start)), np.int64(0))
-        rows = op.Gather(table, op.Min(within, np.int64(end - start - 1)) if end < size else within)
-        result = op.Where(op.Unsqueeze(op.Less(ids, np.int64(start)), [-1]), result, rows) if result else rows
-    assert result
-    return result

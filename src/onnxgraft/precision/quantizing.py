@@ -1,6 +1,7 @@
 """Quantising a model: optimising it, and then narrowing it as far as the budget allows."""
 
 import dataclasses
+import functools
 import math
 import warnings
 from collections import Counter
@@ -22,11 +23,12 @@ from onnxgraft.model import Model
 from onnxgraft.precision import keeping
 from onnxgraft.precision.forms.half import HalfNarrowing
 from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
-from onnxgraft.precision.language import LanguageNarrowing, with_vocabularies_cut
+from onnxgraft.precision.language import LanguageNarrowing
 from onnxgraft.precision.layers import LEAST_OTHER, Left
 from onnxgraft.precision.preparing import prepared, streamlined, widen_bfloat16
-from onnxgraft.precision.sampling import OWN_TEXTS, Trial, needed_feeds, trial_of
+from onnxgraft.precision.sampling import FITTED_TEXTS, JUDGED_TEXTS, Trial, needed_feeds, trial_of
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Found, Narrowing, Search, closest_within
+from onnxgraft.precision.vocabulary import with_vocabularies_cut
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
 from onnxgraft.runtime.session import has_runtime
@@ -93,7 +95,7 @@ def quantize_model(
     keeping.mark(model, request.keep)
     if request.feed is not None:
         sampled = sampled or needed_feeds(source, request.feed)
-    texts = _own_texts(writer, say) if writer and wants_own_text else []
+    texts = _own_texts(writer, FITTED_TEXTS + JUDGED_TEXTS * (not sampled), say) if writer and wants_own_text else []
     trial = None
     if sampled or texts:
         say("Step 1 of 5: running the model on the feed")
@@ -114,7 +116,11 @@ def quantize_model(
         prune_model(result)
         return result
 
-    found = _searched(narrowing, request, trial, budget, finished, say)
+    harms = None
+    if writer and texts and isinstance(narrowing, LanguageNarrowing):
+        harms = functools.partial(narrowing.harms, writer, texts, say)
+    search = trial and Search(narrowing, trial.reference, trial.unseen, say, harms)
+    found = _searched(narrowing, request, search, budget, finished)
     outcome = _outcome(narrowing, found.choice, finished(found.choice), budget)
     require_legal(outcome.model, target, lambda: [source])
     if trial is None:
@@ -138,11 +144,11 @@ def quantize_model(
     )
 
 
-def _own_texts(writer: Decoder, say: Callable[[str], None]) -> list[list[int]]:
+def _own_texts(writer: Decoder, count: int, say: Callable[[str], None]) -> list[list[int]]:
     say("Letting the model write its own text")
     try:
         quick = Decoder.writing_alone(streamlined(writer.model, writer.tokens, ()))
-        return sampled_texts(quick or writer, OWN_TEXTS)
+        return sampled_texts(quick or writer, count)
     except GraftError as error:
         _warn(f"the model cannot write a text of its own to be measured on: {error}")
         return []
@@ -160,23 +166,15 @@ def _narrowing(
 
 
 def _searched(
-    narrowing: Narrowing,
-    request: Request,
-    trial: Trial | None,
-    budget: float,
-    finished: Callable[[Choice], Model],
-    say: Callable[[str], None],
+    narrowing: Narrowing, request: Request, search: Search | None, budget: float, finished: Callable[[Choice], Model]
 ) -> Found:
     def size_of(choice: Choice) -> int:
         return finished(choice).bytes_when_saved(request.external_data)
 
     count, most = len(narrowing.ladders), request.max_size
-    if trial is None:
+    if search is None:
         choice = closest_within(narrowing, lambda: np.ones((count, 1)), most, size_of) if most else (0,) * count
         return Found(choice, Scores(), [])
-    search = Search(
-        narrowing, trial.reference, trial.unseen, say, trial.probing if isinstance(narrowing, LanguageNarrowing) else ()
-    )
     if most is None:
         return search.within(budget)
     return search.within_size(most, size_of, math.inf if request.max_error is None else budget)

@@ -23,7 +23,7 @@ from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import RefusalError, Session
 
-OWN_TEXTS, _JUDGED_TEXTS, _PROBED_TEXTS = 40, 8, 1
+FITTED_TEXTS, JUDGED_TEXTS = 32, 8
 _LEAST_FEEDS, _MOST_FEEDS, _ENOUGH_NUMBERS = 32, 256, 2**16
 # Of feeds with many steps, fewer are taken.
 _LEAST_LONG_FEEDS, _MOST_STEPS = 8, 2048
@@ -35,8 +35,7 @@ class Trial(NamedTuple):
     reference: Reference
     fitting: list[Feed]
     unseen: list[Feed]
-    # Of a language model's own text: that on which harms are measured; how many tokens are unseen, and fitted to.
-    probing: Sequence[Feed] = ()
+    # Of a language model's own text: how many tokens are unseen, and how many are fitted to.
     own_tokens: tuple[int, int] | None = None
 
 
@@ -47,13 +46,12 @@ def trial_of(
     if not (writer and texts):
         reference = checked_reference(model, terms, given)
         return Trial(reference, *halves_of(reference.feeds))
-    judged = feeds_of(writer, texts[: _PROBED_TEXTS if given else _JUDGED_TEXTS], single_steps=1)
+    judged = [] if given else feeds_of(writer, texts[:JUDGED_TEXTS], single_steps=1)
     own = feeds_of(writer, texts[len(judged) :], single_steps=0)
-    fitting, unseen = halves_of(given) if given[1:] else ([], list(given) or judged)
-    counts = 0 if given else sum(map(len, texts[: len(judged)])), sum(map(len, texts[len(judged) :]))
-    return Trial(
-        checked_reference(model, terms, [*given, *judged]), fitting + own, unseen, judged[:_PROBED_TEXTS], counts
-    )
+    reference = checked_reference(model, terms, given or judged)
+    fitting, unseen = halves_of(reference.feeds) if given and reference.feeds[1:] else ([], reference.feeds)
+    counts = sum(map(len, texts[: len(judged)])), sum(map(len, texts[len(judged) :]))
+    return Trial(reference, fitting + own, unseen, counts)
 
 
 def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:

@@ -10,7 +10,7 @@ from onnxgraft.ir import Array, DType
 
 ALL = 0
 # How far the feed's few rows are trusted: this share of each variance is added to it.
-_LEAST_DAMPING, _MOST_DAMPING = 0.25, 0.5
+_LEAST_DAMPING, _MOST_DAMPING = 0.35, 0.5
 # The shares of a block's range that are tried for its codes.
 _REACHES = np.linspace(1.03, 0.82, 8, dtype=np.float32)
 _TINY, _COLUMNS_AT_ONCE = 1e-30, 64

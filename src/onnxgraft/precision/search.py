@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -21,13 +21,15 @@ from onnxgraft.runtime.session import RefusalError
 
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
-EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
+_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
 # The share of its harm that goes when a layer leaves a chain, by the neighbours that go on rounding what it shares.
 _SHARES_BY_LINKS = np.array([1, 0.6, 0.1])
 # Where a size is asked for, time decides only between nearly equal choices.
 _TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
+# By what share of its file a compact model may grow when it is loaded.
+_MOST_GROWTH = 0.45
 T = TypeVar("T")
 
 
@@ -40,6 +42,8 @@ class Rung(NamedTuple):
     noise: float
     # Whether it shares the rounding of its input and its result with neighbours that have such a form too.
     is_chained: bool = False
+    # The bytes that it takes once it is loaded, beyond its size. They count only where a model is to be compact.
+    growth: float = 0
 
 
 class Ladder(NamedTuple):
@@ -54,18 +58,6 @@ class Ladder(NamedTuple):
 Choice: TypeAlias = tuple[int, ...]
 
 
-class Probe(NamedTuple):
-    """A model, and the further inputs that turn some units from what they were to their roughest form."""
-
-    model: Model
-    inputs: Callable[[Iterable[int]], Mapping[str, Array]]
-
-
-def switching(model: Model, units: int) -> Probe:
-    """For a model with the input `SWITCHES`."""
-    return Probe(model, lambda chosen: {SWITCHES: np.isin(np.arange(units), list(chosen))})
-
-
 class Narrowing(Protocol):
     """The ways in which a model can be made narrower."""
 
@@ -75,14 +67,14 @@ class Narrowing(Protocol):
     worth_of_time: float
     # If not, the harm of each unit is measured only where the search needs it.
     is_cheap_to_probe: bool
-    effort: float
 
     def built(self, choice: Choice) -> Model: ...
 
     def as_it_computes(self, built: Model) -> Model:
         """A model that computes on this CPU what the built one does where it is meant to run."""
 
-    def probe(self) -> Probe: ...
+    def switched(self) -> Model:
+        """A model with an input `SWITCHES`, which turns each unit from what it was to its roughest form."""
 
 
 class Found(NamedTuple):
@@ -101,10 +93,10 @@ class Search:
         reference: Reference,
         unseen: Sequence[Feed],
         say: Callable[[str], None],
-        probing: Sequence[Feed] = (),
+        harms: Callable[[], Array] | None = None,
     ) -> None:
-        """Harms are measured on the feeds for `probing`, or else on those that the roughest forms get most wrong."""
-        self._probing = probing
+        """`harms` measures those of the units in a way of its own, in the place of the switched model."""
+        self._harms = functools.cache(harms or self._switched_harms)
         self._narrowing, self._reference, self._unseen, self._say = narrowing, reference, unseen, say
         # Whether the harms could not be measured, and all layers are taken to do the same.
         self._is_guessing = False
@@ -142,8 +134,7 @@ class Search:
     def within_size(self, most: int, size_of: Callable[[Choice], int], budget: float) -> Found:
         """The closest choice that takes so many bytes at most. It must keep the budget too."""
         self._say("Step 3 of 5: rounding the weights")
-        harms = functools.cache(self._harms)
-        choice = closest_within(self._narrowing, harms, most, size_of)
+        choice = closest_within(self._narrowing, self._harms, most, size_of)
         self._say("Step 5 of 5: measuring the result")
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
@@ -153,7 +144,7 @@ class Search:
                 "raise --max-size or --max-error"
             )
         return Found(
-            choice, scores, [] if self._is_guessing or not any(choice) else self._alone(choice, harms(), scores)
+            choice, scores, [] if self._is_guessing or not any(choice) else self._alone(choice, self._harms(), scores)
         )
 
     def _scored(self, choice: Choice) -> Scores | GraftError:
@@ -170,25 +161,23 @@ class Search:
         scores = self._scored(choice)
         return scores.bound(self._unseen) if isinstance(scores, Scores) else math.inf
 
-    def _harms(self) -> Array:
+    def _switched_harms(self) -> Array:
         """For each unit and each place, the squared error if that unit alone takes its roughest form."""
         ladders, runs = self._narrowing.ladders, self._reference.runs
         probed = [number for number, ladder in enumerate(ladders) if len(ladder.rungs) > 1]
         each = max(sum(ladder.rungs[-1].time for ladder in ladders), _LEAST_TIME) * max(run.given for run in runs)
-        count = max(int(min(self._narrowing.effort / each, _MOST_FEEDS * len(probed))), _LEAST_PROBES)
+        count = max(int(_EFFORT / each), _LEAST_PROBES)
         groups = np.array_split(probed, min(count, len(probed)))
-        if self._probing:
-            runs = [run for run in runs if run.feed in self._probing]
-        elif isinstance(scores := self._scored((0,) * len(ladders)), Scores):
+        if isinstance(scores := self._scored((0,) * len(ladders)), Scores):
             worst = scores.worst_first(self._reference.feeds)
             runs = sorted(runs, key=lambda run: worst.index(run.feed))
         runs, squares = runs[: min(count // len(groups), _MOST_FEEDS)], []
         try:
-            watch = self._reference.watching((probe := self._narrowing.probe()).model)
+            watch = self._reference.watching(self._narrowing.switched())
             for done, group in enumerate(groups):
                 if done % -(-len(groups) // 10) == 0:
                     self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
-                squares.append(watch.scores(runs, probe.inputs(group.tolist())).squares())
+                squares.append(watch.scores(runs, {SWITCHES: np.isin(np.arange(len(ladders)), group)}).squares())
         except RefusalError:
             self._is_guessing = True
             return np.ones((len(ladders), 1))
@@ -252,7 +241,7 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float, r
     costs = np.array([worth_of_time * rung.time / time + rung.size / size for one in ladders for rung in one.rungs])
     errors = np.array([_predicted(ladders[owner], rung, harms[owner] + 1e-12) for owner, rung in options])
     firsts = np.searchsorted(owners, np.arange(len(ladders)))
-    sizes = np.array([rung.size for ladder in ladders for rung in ladder.rungs])
+    sizes, growths = np.array([(rung.size, rung.growth) for ladder in ladders for rung in ladder.rungs]).T
     is_chained = np.array([rung.is_chained for ladder in ladders for rung in ladder.rungs])
     current, path = firsts.copy(), [(0,) * len(ladders)]
     while True:
@@ -265,6 +254,8 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float, r
         worth = np.where(gains > 0, gains / np.maximum(costs - costs[current[owners]], 1e-9), 0)
         worth[np.arange(len(options)) <= current[owners]] = 0
         worth[sizes - sizes[current[owners]] > room - (sizes[current] - sizes[firsts]).sum()] = 0
+        allowed = _MOST_GROWTH * (size + room if room < math.inf else sizes[current].sum())
+        worth[growths - growths[current[owners]] > max(allowed - growths[current].sum(), 0)] = 0
         if worth[best := int(worth.argmax())] <= 0:
             return path
         current[owners[best]] = best

@@ -2,10 +2,12 @@
 
 from onnxgraft.ir import Node, Unknown, Value
 from onnxgraft.ir import dim as dims
+from onnxgraft.ir.dim import Dim
 from onnxgraft.ops.layout import permutation
 from onnxgraft.ops.patterns import either_way, scalar
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder, fusion
+from onnxgraft.rewrite.rule import Replacement
 from onnxgraft.rules.affine import affine
 from onnxgraft.rules.reshapes import is_reshape, reshaped
 from onnxgraft.rules.transposes import transposed
@@ -88,6 +90,9 @@ def _take_in_groups(op: RuleBuilder, node: Node) -> Value | None:
 
 def _merged_heads(op: RuleBuilder, value: Value) -> Value:
     """`[batch, length, heads * size]` for `[batch, heads, length, size]`."""
+    if value.op == "RotaryEmbedding" and value.has_one_reader:
+        x, *angles = value.operands
+        return op.like(value.node, _merged_heads(op, x), *angles, num_heads=value.dims[1]).output
     if value.op != "Transpose" or permutation(value.node) != _HEADS_FIRST or not is_reshape(split := value.operands[0]):
         raise Unknown("the heads were not split off here")
     batch, length, heads, size = split.dims
@@ -96,7 +101,24 @@ def _merged_heads(op: RuleBuilder, value: Value) -> Value:
     return reshaped(op, split.operands[0], (batch, length, heads * size))
 
 
-def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
+def _is_cache(value: Value) -> bool:
+    """Whether it is the past and the new keys or values, which attention alone reads."""
+    is_joined = value.op == "Concat" and len(value.operands) == 2 and axis_in(value.node["axis"], 4) == 2
+    return is_joined and len(value.readers) == 1
+
+
+def _with_cache(op: RuleBuilder, fused: Node, merged: Value, heads: dict[str, Dim]) -> Replacement:
+    queries, keys, values, mask = fused.inputs
+    # With a past, a causal mask would start elsewhere.
+    if fused["is_causal"] or not (keys.graph is values.graph is fused.graph):
+        return None
+    new = (_merged_heads(op, x) for x in (queries, keys.operands[1], values.operands[1]))
+    attributes = dict(fused.attributes) | heads
+    results = op.node("Attention", *new, mask, keys.operands[0], values.operands[0], outputs=3, **attributes).outputs
+    return dict(zip((merged, keys, values), results, strict=True))
+
+
+def _take_in_heads(op: RuleBuilder, node: Node) -> Replacement:
     match node.inputs[0]:
         case Value("Transpose", [Value("Attention" | "MatMul") as result]) as turned:
             if permutation(turned.node) != _HEADS_FIRST or not (turned.has_one_reader and result.has_one_reader):
@@ -110,8 +132,11 @@ def _take_in_heads(op: RuleBuilder, node: Node) -> Value | None:
             heads = {"q_num_heads": queries.dims[1], "kv_num_heads": keys.dims[1]}
             if node.output.dims != (*turned.dims[:2], dims.product(turned.dims[2:])):
                 return None
-            if all(isinstance(count, int) for count in heads.values()):
+            if not all(isinstance(count, int) for count in heads.values()):
+                return None
+            if not (rest and attended is result and keys is not values and _is_cache(keys) and _is_cache(values)):
                 return op.like(fused, *(_merged_heads(op, x) for x in (queries, keys, values)), *rest, **heads).output
+            return _with_cache(op, fused, node.output, heads)
     return None
 
 
@@ -119,8 +144,8 @@ _STAGES = {"MatMul": _fuse, "Attention": _take_in_groups, "Reshape": _take_in_he
 
 
 @fusion(*_STAGES, since=23, off=ATTENTION_DIFFERS)
-def attention(op: RuleBuilder, node: Node) -> Value | None:
-    """softmax(q k' * scale + mask) v is Attention, from opset 23; it also splits, repeats and merges heads."""
+def attention(op: RuleBuilder, node: Node) -> Replacement:
+    """softmax(q k' * scale + mask) v is Attention, from opset 23; it also handles the heads and the cache."""
     if node.output.dtype not in FUSED_TYPES:
         return None
     return _STAGES[node.op](op, node)

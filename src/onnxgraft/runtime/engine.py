@@ -20,7 +20,7 @@ class Engine:
     """Holds one loaded model at a time. The runtime's exceptions, which share no base, pass through."""
 
     def __init__(self, *, rests: bool = False) -> None:
-        """One that `rests` leaves the cores to others between runs, where its threads would spin."""
+        """One that `rests` leaves the cores to others, where its idle threads would spin."""
         self._rests = rests
         self._runtime, self._session = importlib.import_module("onnxruntime"), None
 
@@ -28,7 +28,7 @@ class Engine:
         options = self._runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _SILENT, threads
         options.enable_profiling, options.profile_file_prefix = profile, path
-        options.add_session_config_entry("session.force_spinning_stop", str(int(self._rests)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(not self._rests)))
         if not optimized:
             options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = self._runtime.InferenceSession(path, options, providers=providers)

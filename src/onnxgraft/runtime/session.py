@@ -62,7 +62,8 @@ def _providers(asked: Sequence[str], available: list[str]) -> list[str]:
 class Session:
     """A model loaded in ONNX Runtime, and by default run on all cores of the CPU. `label` names it in messages.
 
-    An `isolated` one runs in another process, which is for models on which the runtime may crash.
+    An `isolated` one runs in another process, which is for models on which the runtime may crash. Its threads
+    do not spin while they wait, and neither do those of one that `rests`.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Session:
         providers: Sequence[str] | None = None,
         profile: bool = False,
         isolated: bool = False,
+        rests: bool = False,
     ) -> None:
         runtime = optional_module("onnxruntime")
         chosen = _providers(providers or _CPU, runtime.get_available_providers())
@@ -90,7 +92,7 @@ class Session:
             except GraftError:
                 remove_folder()
                 raise
-        self._engine = Worker.take() if isolated else Engine()
+        self._engine = Worker.take() if isolated else Engine(rests=rests)
         if isinstance(self._engine, Worker):
             weakref.finalize(self, self._engine.give_back)
         try:

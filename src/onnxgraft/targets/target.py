@@ -21,6 +21,8 @@ class Costs(NamedTuple):
     extra_nodes: float
     # Scaling the sum of one block of weights.
     block: float = 0
+    # No time: the bytes that the runtime keeps for each block, besides its codes.
+    bytes_of_block: float = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,7 @@ from onnxgraft.model import Model, load
 
 # In the metadata of the models that we write into a folder. Only those may be replaced.
 _MARK, _VERSION = "onnxgraft.folder", "1"
+MARK_BYTES = 64
 # The narrower copies that the hub has beside a model.
 _VARIANT = re.compile(r"(.+?)_(quantized|optimized|q?u?int[48].*|fp16|q[248](f16)?|bnb4|O[1-4])")
 _LITTER = (".DS_Store", "Thumbs.db")

@@ -9,7 +9,7 @@ from onnxgraft.errors import GraftError, GraftWarning, about
 from onnxgraft.feeds.feed import Feed, Replay, Sampled
 from onnxgraft.feeds.generation import Context, Decoder
 from onnxgraft.feeds.recorded import NotRecordedError
-from onnxgraft.jobs.folders.export import Export
+from onnxgraft.jobs.folders.export import MARK_BYTES, Export
 from onnxgraft.jobs.folders.pipeline import Pipeline
 from onnxgraft.measuring.measures.measure import Chosen
 from onnxgraft.measuring.reference import Reference, Terms
@@ -29,6 +29,7 @@ class FolderQuantizer:
             feed=Replay(request.feed) if isinstance(request.feed, Iterator) else request.feed
         )
         self.is_end_to_end = False
+        self._has_only_a_size = request.max_size is not None and request.max_error is None
         models = export.models.values()
         for pattern in (x for x in request.keep if not any(keeping.finds(model, x) for model in models)):
             raise GraftError(f"no model in {export.folder} has a node or operator {pattern!r} to keep")
@@ -82,7 +83,7 @@ class FolderQuantizer:
                 outcome = self._quantized(file, pipeline.sampled, share, self._named_measures())
             contexts = pipeline.generation.contexts(outcome.model)
             error = self._error_of(starter, pipeline.generation.feeds(starter, contexts))
-            if error <= allowed:
+            if error <= allowed or self._request.max_size:
                 break
             own = max((reading.error for reading in outcome.readings), default=0) / (self._budget or 1)
             share = 0 if tries == _TRIES - 1 else min(share * 0.8, own * allowed / error)
@@ -118,10 +119,18 @@ class FolderQuantizer:
             measure={name: measure[name] for name in measure if name in outputs}
             if isinstance(measure, Mapping)
             else measure,
-            max_error=self._request.max_error if share == 1 else self._budget * share,
+            max_error=self._request.max_error if share == 1 or self._has_only_a_size else self._budget * share,
+            max_size=self._size_for(file),
         )
         with about(self._export.folder / file):
             return quantize_model(model, request, lambda text: self._say(f"{file}: {text}"), sampled)
+
+    def _size_for(self, file: Path) -> int | None:
+        """The models share the size as they share the weights."""
+        if (most := self._request.max_size) is None:
+            return None
+        counts = {name: 1 + sum(x.size for x in model.tensors()) for name, model in self._export.models.items()}
+        return max(most * counts[file] // sum(counts.values()) - MARK_BYTES, 1)
 
 
 def _harmless(*_: object) -> float:

@@ -44,6 +44,12 @@ class Blocks(Int4Weights):
         apart = self.equalizer(fit).apart
         return super().size(fit) + (0 if apart is None else 2 * len(apart) * fit.layer.shape[0])
 
+    def loaded_size(self, fit: Fit) -> float:
+        """The runtime packs the weights of a product for itself, so rows are looked up in another copy."""
+        count, kinds = fit.layer.tensor.size, {use.kind for use in fit.layer.uses}
+        packed = count * (self.bits / 8 + fit.setting.target.costs.bytes_of_block / self.block)
+        return packed * (Kind.MATRIX in kinds) + self.size(fit) * (Kind.LOOKUP in kinds)
+
     def time(self, fit: Fit, use: Use) -> float:
         """Each block's sum is scaled on its own."""
         costs = fit.setting.target.costs

@@ -19,7 +19,7 @@ from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import LEAST_OTHER, Left, find_layers
 from onnxgraft.precision.min_cut import smaller_side
 from onnxgraft.precision.observing import observe
-from onnxgraft.precision.search import AS_IT_WAS, EFFORT, Choice, Ladder, Probe, Rung, switching
+from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Target
 
@@ -37,7 +37,7 @@ class HalfNarrowing:
     Products do the work, so they are in float16 wherever they may be. The others take the side that saves Casts.
     """
 
-    worth_of_time, is_cheap_to_probe, effort = 1.0, False, EFFORT
+    worth_of_time, is_cheap_to_probe = 1.0, False
 
     def __init__(self, base: Model, target: Target, reference: Reference | None) -> None:
         self._base, self._typed, self._target, self._encoder = base, typed(base), target, Encoder()
@@ -100,7 +100,7 @@ class HalfNarrowing:
             wide.node.inputs = [value]
         return twin.finished()
 
-    def probe(self) -> Probe:
+    def switched(self) -> Model:
         twin, pairs = Twin(self._typed, self._base), []
         for number, node in ((number, node) for number, unit in enumerate(self._units) for node in unit):
             is_able, copy, op = node in self._able, twin.nodes[node], twin.builder(node)
@@ -115,7 +115,7 @@ class HalfNarrowing:
                 ]
         for pair in pairs:
             twin.switch(*pair)
-        return switching(twin.finished(), len(self.ladders))
+        return twin.finished()
 
 
 def _rounded(op: Builder, x: Value) -> Value:

@@ -33,7 +33,7 @@ class Cpu(Target):
         "int8": _INT8_BLOCKS,
         "int4": ("int4 in blocks of 64", "int4 in blocks", *_INT8_BLOCKS),
     }
-    costs = Costs(integer_multiply_add=0.28, pass_over_element=6, extra_nodes=1e5, block=10)
+    costs = Costs(integer_multiply_add=0.28, pass_over_element=6, extra_nodes=1e5, block=10, bytes_of_block=12.5)
 
     def runs(self, node: Node, opset: int | None = None) -> bool:
         return kernels.can_run(node, opset)
