@@ -8,9 +8,8 @@ from hypothesis import given
 
 import onnxgraft
 from onnxgraft import rule
-from onnxgraft.precision.forms import FORMS
-from onnxgraft.precision.forms.half import HALF
 from onnxgraft.precision.quantizing import Request, quantize_model
+from onnxgraft.targets import CPU
 from tests.support.oracle import operators
 from tests.support.random_graphs import assert_agrees, cases, properties, quick, random_case
 from tests.support.random_graphs.arithmetic import scales_and_shifts
@@ -65,4 +64,4 @@ def test_each_form_is_chosen_often_enough():
         request = Request(to, feed, feed and (0.01, 0.03, 0.2)[seed % 3] * (4 if to == "int4" else 1))
         with warnings.catch_warnings(action="ignore", category=onnxgraft.GraftWarning):
             counts += quantize_model(onnxgraft.Model.from_proto(network.model), request).forms
-    assert [name for name in (*FORMS, HALF) if counts[name] < 2] == []
+    assert [name for forms in CPU.forms.values() for name in forms if counts[name] < 2] == []

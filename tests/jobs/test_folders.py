@@ -65,7 +65,7 @@ def test_the_budget_holds_from_the_text_to_the_tokens(cli, within, budget):
 def test_a_decoder_alone_continues_the_text(cli):
     save_language_model("export")
     done = cli("quantize", "export", "-o", "export/small", "--feed", "text.txt")
-    assert "end to end, on what the original generates from 8 samples" in done.out
+    assert "Used 8 samples." in done.out
     assert sorted(listing("export/small")) == ["model.onnx", "tokenizer.json"]
 
 

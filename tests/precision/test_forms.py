@@ -24,7 +24,10 @@ LAYERS = {
     "window": ("y = Conv(x, w, b)", (256, 256, 3), (1, 256, 100)),
 }
 # What rounding the input adds. Forms that round only the weights must be exact.
-ROUNDING = {"int8 weights": 1e-5, "int4 weights": 1e-5, "int4 in blocks": 1e-3}
+ROUNDING = {
+    "int8 weights": 1e-5,
+    "int4 weights": 1e-5,
+} | {form: 1e-3 for form in FORMS if "blocks" in form}
 SUITED = [
     *(
         (form, layer)
@@ -38,9 +41,17 @@ SUITED = [
 
 
 def decoded(fit, encoded, matrix):
-    codes = encoded.codes.numpy().astype(np.float32)
-    codes = (codes.T if encoded.is_turned else codes).reshape(len(matrix), encoded.scales.shape[1], -1)
-    result, (_, scale, apart, mixed) = (codes * encoded.scales[..., None]).reshape(matrix.shape), encoded.equalizer
+    codes, scales, zeros = (
+        np.zeros(1)
+        if x is None
+        else x.numpy().astype(np.float32).T
+        if encoded.is_turned
+        else x.numpy().astype(np.float32)
+        for x in (encoded.codes, encoded.scales, encoded.zeros)
+    )
+    scales, (_, scale, apart, mixed) = scales.reshape(len(matrix), -1, 1), encoded.equalizer
+    levels = codes.reshape(len(matrix), scales.shape[1], -1) - zeros[..., None]
+    result = (levels * scales).reshape(matrix.shape).astype(np.float32)
     result = rotated(result, rotation(mixed).T) if mixed else result
     result = result if scale is None else result / fit.by_column(scale)
     if apart is not None:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnxgraft import GraftError, GraftWarning, quantize
-from onnxgraft.precision.scheme import Scheme, feedback_for
+from onnxgraft.precision.scheme import Feedback, Scheme
 from tests.precision.models import (
     WIDTH,
     error_of,
@@ -217,9 +217,9 @@ def test_feedback_lowers_the_error_on_correlated_inputs():
         noise("w", (64, 128), np.float32),
         noise("x", (512, 8), np.float32) @ noise("m", (8, 128), np.float32),
     )
-    scheme = Scheme(4, (1, 32))
+    scheme = Scheme(4, (1, 32), has_zero_point=True)
     plain = scheme.rounded(matrix, scheme.grid(matrix)), scheme.grid(matrix)
-    fed = scheme.rounded_with_feedback(matrix, feedback_for(rows))
+    fed = scheme.rounded_in_blocks(matrix, Feedback.of(rows.T @ rows, len(rows)))
     errors = [np.linalg.norm(rows @ (matrix - scheme.decoded(*codes)).T) for codes in (plain, fed)]
     assert errors[1] < errors[0] / 2
 

@@ -2,20 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from onnxgraft.cli import console, names, options, summary
+from onnxgraft.cli.quantized import Report, print_all
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
-from onnxgraft.precision.forms.half import HALF
-from onnxgraft.precision.quantizing import BUDGETS, Outcome, Request, quantize_model
-
-_MOST_ROWS = 5
+from onnxgraft.precision.quantizing import BUDGETS, Request, quantize_model
 
 
 def _bytes(text: str) -> int:
@@ -31,7 +28,7 @@ def command(
     feed: options.Feed = None,
     max_error: Annotated[
         float | None,
-        options.max_error_option("The largest error of any output, as 0.02 or 2%. By default 0.05, 0.2 or 0.01."),
+        options.max_error_option("The largest error of any output, as 0.02 or 2%. The default depends on --to."),
     ] = None,
     max_size: Annotated[
         int | None, typer.Option(metavar="SIZE", parser=_bytes, help="The least error within this size, as 90MB.")
@@ -50,142 +47,43 @@ def command(
 
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
-    output = options.output_for(model, target)
-    request = Request(
-        to.lower(),
-        options.feeds(feed, output=output),
-        max_error,
-        options.measures(measure),
-        (),
-        reduce_range,
-        max_size,
-        external_data,
-    )
-    if model.is_dir():
-        export = Export(model, output, request.feed)
-        kept = options.words(keep, [name for one in export.models.values() for name in names.with_commas(one)])
-        _whole_folder(export, output, request._replace(keep=kept), external_data, as_json=as_json, quiet=quiet)
+    output, is_wanted = options.output_for(model, target), as_json or not quiet
+    export = Export(model, output, feed) if model.is_dir() else None
+    sources = export.models if export else {model: options.open_original(model, output, quiet=quiet)}
+    kept = options.words(keep, [name for source in sources.values() for name in names.with_commas(source)])
+    feeds, measures = options.feeds(feed, output=output), options.measures(measure)
+    request = Request(to.lower(), feeds, max_error, measures, kept, reduce_range, max_size, external_data)
+    head = {"output": str(output), "to": request.to}
+    if export:
+        reports, is_end_to_end = _whole_folder(export, request, is_timed=is_wanted, quiet=quiet)
+        if as_json:
+            models = {file.as_posix(): report.figures() for file, report in reports.items()}
+            console.result_json(head | {"end_to_end": is_end_to_end, "models": models})
+        elif not quiet:
+            print_all(reports, is_end_to_end=is_end_to_end)
+            summary.print_folder_written(export, output)
         return
-    source = options.open_original(model, output, quiet=quiet)
-    before = summary.bytes_on_disk(model, source)
-    request = request._replace(keep=options.words(keep, names.with_commas(source)))
+    before = summary.bytes_on_disk(model, source := sources[model])
     with options.about(model), console.working(f"Quantising {model}", quiet=quiet) as say:
-        outcome = quantize_model(source, request, say)
-        times = outcome.latencies() if outcome.latencies and (as_json or not quiet) else None
-    sizes = before, options.write_model(outcome.model, output, external_data=external_data, quiet=quiet)
-    opsets = source.opsets.get("", 0), outcome.model.opsets.get("", 0)
+        report = Report.of(source, quantize_model(source, request, say), is_timed=is_wanted)
+    after = options.write_model(report.outcome.model, output, external_data=external_data, quiet=quiet)
+    report = report._replace(sizes=(before, after))
     if as_json:
-        console.result_json({"output": str(output), "to": request.to} | _figures(outcome, sizes, times, opsets))
+        console.result_json(head | report.figures())
     elif not quiet:
-        _print(outcome, sizes, times, opsets)
-        console.result()
-        _advise(outcome, model, output, BUDGETS[request.to])
+        words = ["onnxgraft", "compare", model, output, "--feed", "SAMPLES", "--max-error", BUDGETS[request.to]]
+        report.show(f", or measure it with: {shlex.join(map(str, words))}")
         console.result(f"Wrote {console.plain(output)}.")
 
 
-def _whole_folder(
-    export: Export, output: Path, request: Request, external_data: bool | None, *, as_json: bool, quiet: bool
-) -> None:
-    figures, samples = dict[str, dict[str, Any]](), None
-    rows: list[tuple[object, ...]] = [("Model", "Before", "After", "Speed", "Error", "")]
+def _whole_folder(export: Export, request: Request, *, is_timed: bool, quiet: bool) -> tuple[dict[Path, Report], bool]:
+    """Also whether the errors are end to end."""
+    reports = {}
     with console.working(f"Quantising {export.folder}", quiet=quiet) as say:
         quantizer = FolderQuantizer(export, request, say)
-        with export.writing(external_data) as write:
+        with export.writing(request.external_data) as write:
             for file, outcome in quantizer.outcomes():
-                source, times = (
-                    export.models[file],
-                    outcome.latencies() if outcome.latencies and (as_json or not quiet) else None,
-                )
+                source = export.models[file]
                 sizes = summary.bytes_on_disk(export.folder / file, source), write(file, outcome.model)
-                opsets = source.opsets.get("", 0), outcome.model.opsets.get("", 0)
-                figures[file.as_posix()] = _figures(outcome, sizes, times, opsets)
-                samples = outcome.samples or samples
-                speed = f"{times[0] / times[1]:.1f}" if times else "-"
-                rows.append((file, *map(console.in_bytes, sizes), speed, *(_error(outcome) or ("-", ""))))
-    if as_json:
-        console.result_json(
-            {"output": str(output), "to": request.to, "end_to_end": quantizer.is_end_to_end, "models": figures}
-        )
-    elif not quiet:
-        console.table(rows, "<>>>><")
-        console.result()
-        if samples is None:
-            console.result("The error is unmeasured. Add --feed to bound it.")
-        elif quantizer.is_end_to_end:
-            console.result(
-                f"A decoder's error is end to end, on what the original generates from {_samples(*samples)}."
-            )
-        else:
-            console.result(f"Each model is measured alone, {'the last ' * (len(rows) > 2)}on {_samples(*samples)}.")
-        summary.print_folder_written(export, output)
-
-
-def _error(outcome: Outcome) -> tuple[str, str] | None:
-    return next(
-        ((f"{error:.2%}", f"in {place}: the {place.measure.description}") for place, error in outcome.readings), None
-    )
-
-
-def _samples(used: int, total: int) -> str:
-    return f"{used:,}{f' of the {total:,}' * (used < total)} sample{'s' * (total != 1)}"
-
-
-def _figures(
-    outcome: Outcome, sizes: tuple[int, int], times: tuple[float, float] | None, opsets: tuple[int, int]
-) -> dict[str, Any]:
-    columns = zip(("before", "after"), sizes, times or (None, None), opsets, strict=True)
-    worst = outcome.readings[0] if outcome.readings else None
-    return {side: {"bytes": size, "latency": latency, "opset": opset} for side, size, latency, opset in columns} | {
-        "error": worst and worst.error,
-        "worst_output": worst and worst.place.output,
-        "measure": worst and worst.place.measure.name,
-        "same_best": outcome.same_best,
-        "samples": outcome.samples and dict(zip(("used", "given"), outcome.samples, strict=True)),
-        "forms": outcome.forms,
-        "costliest": [{"name": name, "form": form, "error": alone} for name, form, alone in outcome.costliest],
-        "left": [weights._asdict() for weights in outcome.left],
-    }
-
-
-def _print(
-    outcome: Outcome, sizes: tuple[int, int], times: tuple[float, float] | None, opsets: tuple[int, int]
-) -> None:
-    rows: list[tuple[object, ...]] = [("Size", *map(console.in_bytes, sizes), f"{sizes[1] / sizes[0]:.2f} of it")]
-    if times:
-        speed = f"{times[0] / times[1]:.1f} times as fast, on one thread"
-        rows.append(("Latency", *map(console.in_seconds, times), speed))
-    if error := _error(outcome):
-        rows.append(("Error", "0", *error))
-    if outcome.same_best is not None:
-        rows.append(("Same best class", "100%", f"{outcome.same_best:.1%}", ""))
-    if opsets[0] != opsets[1]:
-        rows.append(("Opset", *opsets, "raised for the narrower operators"))
-    console.table([("", "before", "after", ""), *rows], "<>><")
-    costliest = [(console.shortened(name), form, f"{error:.2%}") for name, form, error in outcome.costliest]
-    left = [
-        (console.shortened(name), console.in_bytes(size), "; ".join(filter(None, (reason, way_out))))
-        for name, size, reason, way_out in outcome.left[:_MOST_ROWS]
-    ]
-    if rest := outcome.left[_MOST_ROWS:]:
-        left.append((f"{len(rest):,} more", console.in_bytes(sum(weights.size for weights in rest)), "see --json"))
-    _section(("Form", "Layers"), outcome.forms.most_common(), "<>")
-    _section(("Costs most", "Form", "Error alone"), costliest, "<<>")
-    _section(("Stays as it was", "Size", "Why"), left, "<><")
-
-
-def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str) -> None:
-    if rows:
-        console.result()
-        console.table([head, *rows], align)
-
-
-def _advise(outcome: Outcome, model: Path, output: Path, budget: float) -> None:
-    if outcome.samples:
-        console.result(f"Used {_samples(*outcome.samples)}.")
-    else:
-        words = shlex.join(
-            ["onnxgraft", "compare", str(model), str(output), "--feed", "SAMPLES", "--max-error", str(budget)]
-        )
-        console.result(console.plain(f"The error is unmeasured. Add --feed to bound it, or measure it with: {words}"))
-    if outcome.forms[HALF]:
-        console.result("float16 is for GPUs. A CPU computes it in float, and no faster.")
+                reports[file] = Report.of(source, outcome, is_timed=is_timed)._replace(sizes=sizes)
+    return reports, quantizer.is_end_to_end

@@ -105,7 +105,7 @@ class Encoder:
     def _feedback_of(self, fit: Fit, equalizer: Equalizer) -> Feedback | None:
         """Layers that read the same input share it. Nothing cancels where a table's rows are looked up."""
         channels, uses = fit.channels, fit.layer.uses
-        if channels is None or not all(use.is_matrix or use.kind is Kind.LOOKUP for use in uses):
+        if not (channels and channels.shelved) or not all(use.is_matrix or use.kind is Kind.LOOKUP for use in uses):
             return None
         damping = _DAMPING_OF_TABLES * any(use.kind is Kind.LOOKUP for use in uses)
         if (key := (*channels.shelved, equalizer.key, damping)) not in self._feedback:

@@ -103,7 +103,10 @@ class IntegerNarrowing:
             reasons.append(form.declines(fit) or ("it would be no smaller" if form.size(fit) >= size else ""))
             if not reasons[-1]:
                 time = sum(form.time(fit, use) if form.rebuilds(fit, use) else float_time(fit, use) for use in uses)
-                noise = form.noise(fit) if fit.setting.observed.runs else 1
+                # Without a feed the weights are not read for this: each bit takes three quarters of the noise.
+                noise = (
+                    form.noise(fit) if fit.setting.observed.runs else 4 ** (-8 * form.size(fit) / fit.layer.tensor.size)
+                )
                 yield Rung(form.name, time, form.size(fit), noise, form.chains)
         if all(reasons):
             self.left.append(Left(fit.name, size, reasons[-1]))

@@ -1,5 +1,6 @@
 """The ways to make a language model small: in its file, and once it is loaded."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -39,8 +40,10 @@ class LanguageNarrowing(IntegerNarrowing):
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
         suited = [form for form in forms if not form.declines(fit)]
         for rung in super()._rungs(fit, suited or [FORMS[Int8Weights.name]]):
-            form = FORMS.get(rung.form)
-            yield rung._replace(growth=form.loaded_size(fit) - rung.size) if isinstance(form, Blocks) else rung
+            if isinstance(form := FORMS.get(rung.form), Blocks):
+                yield rung._replace(growth=form.loaded_size(fit) - rung.size)
+            else:  # floats are only for a budget that nothing else keeps
+                yield rung._replace(growth=math.inf if any(form.size(fit) < rung.size for form in suited) else 0)
 
     def harms(self, writer: Decoder, texts: Sequence[list[int]], say: Callable[[str], None]) -> Array:
         """For each layer, the KL divergence if it alone takes its roughest form.
@@ -60,7 +63,7 @@ class LanguageNarrowing(IntegerNarrowing):
         for done, group in enumerate(groups):
             if done % -(-len(groups) // 10) == 0:
                 say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
-            given = {}
+            given: dict[str, Array] = {}
             for number, fit in group.items():
                 rounded = self._encoder.encoded(fit, forms[fit].scheme(fit), forms[fit].equalizer(fit)).matrix()
                 errors, kinds = rounded - np.concatenate(list(fit.layer.slabs())), {use.kind for use in fit.layer.uses}

@@ -121,7 +121,7 @@ def quantize_model(
         harms = functools.partial(narrowing.harms, writer, texts, say)
     search = trial and Search(narrowing, trial.reference, trial.unseen, say, harms)
     found = _searched(narrowing, request, search, budget, finished)
-    outcome = _outcome(narrowing, found.choice, finished(found.choice), budget)
+    outcome = _outcome(narrowing, found.choice, finished(found.choice), None if request.max_size else budget)
     require_legal(outcome.model, target, lambda: [source])
     if trial is None:
         return outcome
@@ -209,10 +209,12 @@ def _base(
     return base
 
 
-def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float) -> Outcome:
+def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float | None) -> Outcome:
+    """There is no budget where a size has decided."""
+    reason = "the size has room for it" if budget is None else "the budget does not allow a narrower form"
     chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]
     given_up = (
-        Left(ladder.name, int(rung.size), "the budget does not allow a narrower form", "")
+        Left(ladder.name, int(rung.size), reason, "")
         for ladder, rung in chosen
         if rung.form == AS_IT_WAS and len(ladder.rungs) > 1 and rung.size >= 4 * LEAST_OTHER
     )
@@ -227,7 +229,12 @@ def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float)
         why = f"{left[0].name!r} stays, since {left[0].reason}" if left else "the model has no large float weights"
         _warn(f"there is nothing to gain: {why}")
     elif set(forms) == {AS_IT_WAS}:
-        _warn(f"there is nothing to gain within an error of {budget:.2g}: every layer stays as it was")
+        why = (
+            "the model is within that size"
+            if budget is None
+            else f"there is nothing to gain within an error of {budget:.2g}"
+        )
+        _warn(f"{why}: every layer stays as it was")
     return Outcome(result, forms, left)
 
 

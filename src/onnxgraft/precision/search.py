@@ -28,8 +28,9 @@ _LEAST_TIME = 1e7
 _SHARES_BY_LINKS = np.array([1, 0.6, 0.1])
 # Where a size is asked for, time decides only between nearly equal choices.
 _TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
-# By what share of its file a compact model may grow when it is loaded.
-_MOST_GROWTH = 0.45
+# A compact model may grow by this share of its file when it is loaded. Beyond it, no step is taken that adds so many
+# times more there than to the file.
+_MOST_GROWTH, _CHEAP_GROWTH = 0.45, 2
 T = TypeVar("T")
 
 
@@ -255,7 +256,8 @@ def refinements(ladders: Sequence[Ladder], harms: Array, worth_of_time: float, r
         worth[np.arange(len(options)) <= current[owners]] = 0
         worth[sizes - sizes[current[owners]] > room - (sizes[current] - sizes[firsts]).sum()] = 0
         allowed = _MOST_GROWTH * (size + room if room < math.inf else sizes[current].sum())
-        worth[growths - growths[current[owners]] > max(allowed - growths[current].sum(), 0)] = 0
+        more, larger = growths - growths[current[owners]], sizes - sizes[current[owners]]
+        worth[(more > allowed - growths[current].sum()) & (more > _CHEAP_GROWTH * np.abs(larger))] = 0
         if worth[best := int(worth.argmax())] <= 0:
             return path
         current[owners[best]] = best

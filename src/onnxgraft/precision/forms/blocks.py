@@ -26,6 +26,14 @@ class Blocks(Int4Weights):
     def declines(self, fit: Fit) -> str:
         if self.block > BLOCK and not fit.setting.observed.runs:
             return "without a feed, nothing shows that it bears larger blocks"
+        if (
+            self.bits == 8
+            and self.block == BLOCK
+            and fit.channels
+            and fit.layer.shape[1] % (2 * BLOCK) == 0
+            and fit.equalizer.mixed
+        ):
+            return "its channels are mixed, so smaller blocks would gain less than they cost in memory"
         if fit.setting.generates and all(use.kind in (Kind.MATRIX, Kind.LOOKUP) for use in fit.layer.uses):
             return super().declines(fit)
         if not any(self.rebuilds(fit, use) for use in fit.layer.uses):

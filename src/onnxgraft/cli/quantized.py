@@ -1,0 +1,129 @@
+"""What `quantize` prints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnxgraft.cli import console
+from onnxgraft.measuring.language import LanguageFigures
+from onnxgraft.model import Model
+from onnxgraft.precision.forms.half import HALF
+from onnxgraft.precision.quantizing import Outcome
+
+_MOST_ROWS = 5
+_FASTER = "{:.1f} times as fast, on one thread"
+_UNMEASURED = "The error is unmeasured. Add --feed to bound it"
+
+
+class Report(NamedTuple):
+    """Pairs are for before and after."""
+
+    outcome: Outcome
+    opsets: tuple[int, int]
+    times: tuple[float, float] | None
+    language: LanguageFigures | None
+    sizes: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of(cls, source: Model, outcome: Outcome, *, is_timed: bool) -> "Report":
+        times = outcome.latencies() if outcome.latencies and is_timed else None
+        language = outcome.language_figures() if outcome.language_figures and is_timed else None
+        return cls(outcome, (source.opsets.get("", 0), outcome.model.opsets.get("", 0)), times, language)
+
+    def figures(self) -> dict[str, Any]:
+        outcome, language = self.outcome, self.language
+        columns = {"bytes": self.sizes, "latency": self.times or (None, None), "opset": self.opsets}
+        if language:
+            columns |= {"perplexity": language.perplexity, "tokens_a_second": language.tokens_a_second}
+        worst = outcome.readings[0] if outcome.readings else None
+        return {
+            **{side: {key: pair[at] for key, pair in columns.items()} for at, side in enumerate(("before", "after"))},
+            "error": worst and worst.error,
+            "worst_output": worst and worst.place.output,
+            "measure": worst and worst.place.measure.name,
+            "same_best": outcome.same_best,
+            "divergence": language and language.divergence,
+            "samples": outcome.samples and dict(zip(("used", "given"), outcome.samples, strict=True)),
+            "own_tokens": outcome.own_tokens and dict(zip(("judged", "fitted"), outcome.own_tokens, strict=True)),
+            "forms": outcome.forms,
+            "costliest": [{"name": name, "form": form, "error": alone} for name, form, alone in outcome.costliest],
+            "left": [weights._asdict() for weights in outcome.left],
+        }
+
+    @property
+    def error(self) -> tuple[str, str] | None:
+        """The worst, and where it is."""
+        for place, error in self.outcome.readings:
+            return f"{error:.2%}", f"in {place}: the {place.measure.description}"
+        return None
+
+    @property
+    def samples(self) -> str:
+        """On what it was measured. Empty if it was not."""
+        judged, fitted = self.outcome.own_tokens or (0, 0)
+        if not self.outcome.samples:
+            return f"{judged:,} tokens that the model wrote itself" * bool(judged)
+        used, total = self.outcome.samples
+        words = f"{used:,}{f' of the {total:,}' * (used < total)} sample{'s' * (total != 1)}"
+        return words + f", and for rounding also {fitted:,} tokens that the model wrote itself" * bool(fitted)
+
+    def _rows(self) -> Iterator[tuple[object, ...]]:
+        sizes, times, language = self.sizes, self.times, self.language
+        yield "Size", *map(console.in_bytes, sizes), f"{sizes[1] / sizes[0]:.2f} of it"
+        if language:
+            rates = language.tokens_a_second
+            yield "Tokens a second", *(f"{rate:,.0f}" for rate in rates), _FASTER.format(rates[1] / rates[0])
+        elif times:
+            yield "Latency", *map(console.in_seconds, times), _FASTER.format(times[0] / times[1])
+        if self.error:
+            yield "Error", "0", *self.error
+        if language:
+            yield "KL divergence", "0", f"{language.divergence:.2g}", ""
+            yield "Perplexity", *(f"{figure:.2f}" for figure in language.perplexity), ""
+        if self.outcome.same_best is not None:
+            yield f"Same best {'token' if language else 'class'}", "100%", f"{self.outcome.same_best:.1%}", ""
+        if self.opsets[0] != self.opsets[1]:
+            yield "Opset", *self.opsets, "raised for the narrower operators"
+
+    def show(self, way_to_measure: str = ".") -> None:
+        outcome = self.outcome
+        console.table([("", "before", "after", ""), *self._rows()], "<>><")
+        costliest = [(console.shortened(name), form, f"{error:.2%}") for name, form, error in outcome.costliest]
+        left = [
+            (console.shortened(name), console.in_bytes(size), "; ".join(filter(None, (reason, way_out))))
+            for name, size, reason, way_out in outcome.left[:_MOST_ROWS]
+        ]
+        if rest := outcome.left[_MOST_ROWS:]:
+            left.append((f"{len(rest):,} more", console.in_bytes(sum(weights.size for weights in rest)), "see --json"))
+        _section(("Form", "Layers"), outcome.forms.most_common(), "<>")
+        _section(("Costs most", "Form", "Error alone"), costliest, "<<>")
+        _section(("Stays as it was", "Size", "Why"), left, "<><")
+        console.result()
+        console.result(f"Used {self.samples}." if self.samples else console.plain(_UNMEASURED + way_to_measure))
+        if outcome.forms[HALF]:
+            console.result("float16 is for GPUs. A CPU computes it in float, and no faster.")
+
+
+def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str) -> None:
+    if rows:
+        console.result()
+        console.table([head, *rows], align)
+
+
+def print_all(reports: Mapping[Path, Report], *, is_end_to_end: bool) -> None:
+    """Of a folder."""
+    if len(reports) == 1:
+        next(iter(reports.values())).show()
+        return
+    rows: list[tuple[object, ...]] = [("Model", "Before", "After", "Speed", "Error", "")]
+    for file, report in reports.items():
+        speed = f"{report.times[0] / report.times[1]:.1f}" if report.times else "-"
+        rows.append((file, *map(console.in_bytes, report.sizes), speed, *(report.error or ("-", ""))))
+    console.table(rows, "<>>>><")
+    console.result()
+    if not (samples := next(filter(None, (report.samples for report in reports.values())), "")):
+        console.result(f"{_UNMEASURED}.")
+    elif is_end_to_end:
+        console.result(f"A decoder's error is end to end, on what the original generates from {samples}.")
+    else:
+        console.result(f"Each model is measured alone, the first on {samples}.")

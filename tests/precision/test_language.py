@@ -1,0 +1,132 @@
+import functools
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import onnxgraft
+from onnxgraft import GraftError, GraftWarning
+from onnxgraft.precision.scheme import Scheme
+from tests.precision.models import error_of, feeds, perceptron
+from tests.support.exports import save_tokenizer, sentences
+from tests.support.llama import VOCABULARY, llama, probabilities
+from tests.support.oracle import noise, operators
+
+MODEL = llama()
+IDS = np.random.default_rng(0).integers(0, VOCABULARY, (3, 40))
+
+
+@functools.cache
+def quantized(**options):
+    return onnxgraft.quantize(MODEL, **options)
+
+
+def loaded(model, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL, saved=""):
+    options = ort.SessionOptions()
+    options.graph_optimization_level, options.optimized_model_filepath, options.log_severity_level = level, saved, 4
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
+def moved(model, ids=IDS, **how):
+    return np.abs(probabilities(loaded(MODEL), ids) - probabilities(loaded(model, **how), ids)).sum(-1).mean() / 2
+
+
+def test_more_bytes_give_less_error_and_are_used():
+    sizes = (560_000, 700_000, 920_000)
+    results = [quantized(to="int4", max_size=size) for size in sizes]
+    assert all(0.9 * size < result.ByteSize() <= size for size, result in zip(sizes, results, strict=True))
+    errors = list(map(moved, results))
+    assert errors[0] > 1.2 * errors[1] > 1.5 * errors[2] > 0
+    assert moved(results[0], level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL) == pytest.approx(errors[0], rel=0.1)
+
+
+def test_the_same_call_gives_the_same_bytes():
+    assert onnxgraft.quantize(MODEL, to="int4", max_size=560_000) == quantized(to="int4", max_size=560_000)
+
+
+def test_a_budget_needs_no_feed():
+    assert 0.005 < moved(quantized(to="int4", max_error=0.03)) < 0.04
+
+
+def test_what_cannot_be_met_says_what_can():
+    with pytest.raises(GraftError, match=r"smaller than [45]\d\d,\d\d\d bytes"):
+        quantized(to="int4", max_size=100_000)
+    with pytest.raises(GraftError, match=r"within 560,000 bytes the error can be kept to [\d.]+%, and not to 0.10%"):
+        quantized(to="int4", max_size=560_000, max_error=0.001)
+
+
+def test_it_is_fused_and_stays_small_once_loaded(tmp_path):
+    result = quantized(to="int4", max_size=560_000)
+    counts = Counter(operators(result))
+    assert (counts["Attention"], counts["RotaryEmbedding"], counts["RMSNormalization"]) == (2, 4, 5)
+    assert counts["DequantizeLinear"] < 2 * 7 + 3
+    assert (result.graph.input, result.graph.output) == (MODEL.graph.input, MODEL.graph.output)
+    loaded(result, saved=str(path := tmp_path / "loaded.onnx"))
+    assert path.stat().st_size < 1.8 * result.ByteSize()
+
+
+def test_tokens_are_looked_up_as_they_were():
+    result, edges = quantized(to="int4", max_size=920_000), [0, 319, 320, 1343, 1344, VOCABULARY - 1]
+    assert moved(result, np.array([edges, [x - VOCABULARY for x in edges]])) < 0.05
+    with pytest.raises(Exception, match="out of data bounds"):
+        probabilities(loaded(result), np.array([[1, 2, 3, VOCABULARY]]))
+
+
+@pytest.mark.parametrize("has_text", [False, True])
+def test_the_summary_of_a_folder(cli, has_text):
+    Path("llama").mkdir()
+    onnx.save(llama(), "llama/model.onnx", save_as_external_data=True, location="model.onnx_data")
+    save_tokenizer("llama")
+    Path("a.txt").write_text("\n".join(sentences(4)))
+    words = [
+        "quantize",
+        "llama",
+        "-o",
+        "small",
+        "--to",
+        "int4",
+        "--max-size",
+        "0.6 MB",
+        *["--feed", "a.txt"] * has_text,
+    ]
+    out = cli(*words).out
+    assert all(row in out for row in ("KL divergence", "Perplexity", "Same best token", "Tokens a second"))
+    assert (
+        f"Used {'4 samples, and for rounding also 4,096' if has_text else '1,024'} tokens that the model wrote" in out
+    )
+    figures = json.loads(cli(*words, "--json").out)["models"]["model.onnx"]
+    assert figures["after"]["bytes"] == sum(file.stat().st_size for file in Path("small").glob("model.*")) <= 600_000
+    assert figures["error"] ** 2 < figures["divergence"] < 10 * figures["error"] ** 2
+
+
+def test_a_model_that_cannot_write_is_quantised_without_a_text(monkeypatch):
+    broken = llama()
+    [gain] = (tensor for tensor in broken.graph.initializer if tensor.name == "gain")
+    gain.raw_data = np.full(128, np.nan, np.float32).tobytes()
+    with pytest.warns(GraftWarning, match="cannot write a text of its own"):
+        assert onnxgraft.quantize(broken, to="int4").ByteSize() < 600_000
+    monkeypatch.setattr("onnxgraft.precision.quantizing.has_runtime", lambda: False)
+    assert moved(onnxgraft.quantize(MODEL, to="int4", max_size=700_000)) < 0.1
+
+
+@pytest.mark.parametrize("feed", [None, feeds()], ids=["no feed", "feed"])
+@pytest.mark.parametrize(
+    ("to", "size", "error"), [("int4", 110_000, 0.1), ("int8", 210_000, 0.012), ("float16", 400_000, 0.001)]
+)
+def test_any_model_takes_a_size(to, size, error, feed):
+    result = onnxgraft.quantize(perceptron(), to=to, feed=feed, max_size=size)
+    assert (0.9 * size < result.ByteSize() <= size, error_of(result, perceptron(), feeds(seed="x")) < error) == (
+        True,
+        True,
+    )
+
+
+def test_searched_scales_lower_the_error():
+    scheme, matrix = Scheme(4, (1, 32), has_zero_point=True), noise("w", (64, 128), np.float32)
+    ways = (scheme.rounded(matrix, grid := scheme.grid(matrix)), grid), scheme.rounded_in_blocks(matrix, None)
+    plain, searched = (np.linalg.norm(scheme.decoded(*way) - matrix) for way in ways)
+    assert searched < 0.97 * plain
