@@ -1,8 +1,8 @@
 """Divergence, size and speed of quantised language models: `python -m benchmarks.language FOLDER TEXT LABEL=FILE ...`.
 
 FOLDER is the float export, and TEXT has 2,048 tokens or more. The divergence is that of `llama-perplexity
---kl-divergence -c 256 --chunks 8`: the mean over the second halves of 8 pieces of 256 tokens. So llama.cpp's figures for
-the same text can join the chart, as `--point LABEL=MB,KL`. A label is a tool, and after a colon a format. Speeds are in
+--kl-divergence -c 256 --chunks 8`: the mean over the second halves of 8 pieces of 256 tokens. So llama.cpp's figures
+for that text can join the chart, as `--point LABEL=MB,KL`. A label is a tool, and after a colon a format. Speeds are in
 CPU time on one thread, as multiples of those of the first file.
 """
 
