@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -160,3 +161,12 @@ def test_private_files_and_earlier_results_are_not_copied():
     for output in ("export/a", "export/b", "export/a"):
         onnxgraft.quantize_folder("export", output, feed="export/private.txt")
     assert sorted(listing("export/a")) == ["model.onnx", "tokenizer.json"]
+
+
+def test_the_models_of_a_folder_share_a_size():
+    save_translator("export")
+    with pytest.raises(GraftError, match="its models need about") as refusal:
+        onnxgraft.quantize_folder("export", "small", feed="text.txt", max_size=100_000)
+    needed = int(re.search(r"about (\S+) bytes", str(refusal.value))[1].replace(",", ""))
+    onnxgraft.quantize_folder("export", "small", feed="text.txt", max_size=needed)
+    assert 0.9 * needed < sum(len(data) for name, data in listing("small").items() if ".onnx" in name) <= needed

@@ -55,7 +55,7 @@ def test_a_budget_needs_no_feed():
 def test_what_cannot_be_met_says_what_can():
     with pytest.raises(GraftError, match=r"smaller than [45]\d\d,\d\d\d bytes"):
         quantized(to="int4", max_size=100_000)
-    with pytest.raises(GraftError, match=r"within 560,000 bytes the error can be kept to [\d.]+%, and not to 0.10%"):
+    with pytest.raises(GraftError, match=r"within 560,000 bytes the error can be kept to [\d.]+%, .* and not to 0.10%"):
         quantized(to="int4", max_size=560_000, max_error=0.001)
 
 
@@ -66,7 +66,8 @@ def test_it_is_fused_and_stays_small_once_loaded(tmp_path):
     assert counts["DequantizeLinear"] < 2 * 7 + 3
     assert (result.graph.input, result.graph.output) == (MODEL.graph.input, MODEL.graph.output)
     loaded(result, saved=str(path := tmp_path / "loaded.onnx"))
-    assert path.stat().st_size < 1.8 * result.ByteSize()
+    floats = [x for x in onnx.load(path).graph.initializer if x.data_type == onnx.TensorProto.FLOAT]
+    assert max(np.prod(x.dims) for x in floats) < 128 * 128
 
 
 def test_tokens_are_looked_up_as_they_were():
@@ -130,3 +131,18 @@ def test_searched_scales_lower_the_error():
     ways = (scheme.rounded(matrix, grid := scheme.grid(matrix)), grid), scheme.rounded_in_blocks(matrix, None)
     plain, searched = (np.linalg.norm(scheme.decoded(*way) - matrix) for way in ways)
     assert searched < 0.97 * plain
+
+
+def test_a_tight_budget_takes_floats_only_where_it_must():
+    for options in ({}, {"max_size": 3_000_000}):
+        result = quantized(to="int4", max_error=0.008, **options)
+        assert (result.ByteSize() < 0.9 * MODEL.ByteSize(), moved(result) < 0.01) == (True, True)
+
+
+def test_mixed_channels_and_huge_ones_are_undone_exactly(monkeypatch):
+    monkeypatch.setattr("onnxgraft.precision.equalizing._LEAST_TO_MIX", 0)
+    monkeypatch.setattr("onnxgraft.precision.equalizing._MASSIVE", 1.3)
+    result = onnxgraft.quantize(MODEL, to="int8", max_size=1_100_000)
+    names = [tensor.name for tensor in result.graph.initializer]
+    assert (any("rotation" in name for name in names), any("apart" in name for name in names)) == (True, True)
+    assert moved(result) < 0.02

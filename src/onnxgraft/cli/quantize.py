@@ -10,6 +10,8 @@ import typer
 
 from onnxgraft.cli import console, names, options, summary
 from onnxgraft.cli.quantized import Report, print_all
+from onnxgraft.errors import GraftError
+from onnxgraft.io.text import TEXT_SUFFIX
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
 from onnxgraft.precision.quantizing import BUDGETS, Request, quantize_model
@@ -18,7 +20,9 @@ from onnxgraft.precision.quantizing import BUDGETS, Request, quantize_model
 def _bytes(text: str) -> int:
     if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmg])(i?))?b?", text.strip().lower())):
         raise typer.BadParameter(f"{text!r} is not like 90MB, 1.5GB or 500KiB")
-    return int(Fraction(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+    if (size := int(Fraction(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))) < 1:
+        raise typer.BadParameter(f"{text!r} is less than a byte; give a unit, as in 0.4GB")
+    return size
 
 
 def command(
@@ -48,6 +52,8 @@ def command(
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
     output, is_wanted = options.output_for(model, target), as_json or not quiet
+    if max_size and output.suffix.lower() == TEXT_SUFFIX:
+        raise GraftError("--max-size counts the bytes of an .onnx file, and text takes more; write that")
     export = Export(model, output, feed) if model.is_dir() else None
     sources = export.models if export else {model: options.open_original(model, output, quiet=quiet)}
     kept = options.words(keep, [name for source in sources.values() for name in names.with_commas(source)])

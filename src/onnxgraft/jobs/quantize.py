@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from onnxgraft.errors.arguments import check_arguments, listed
 from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.measuring.measures.measure import AnyMeasure
-from onnxgraft.precision.quantizing import Request, quantize_model
+from onnxgraft.precision.quantizing import Request, quantize_model, whole_bytes
 from onnxgraft.working_copies import AnyModel, as_kind_of, named_copy
 
 
@@ -15,7 +15,7 @@ def quantize(
     to: str = "int8",
     feed: AnyFeed | None = None,
     max_error: float | None = None,
-    max_size: int | None = None,
+    max_size: float | None = None,
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
@@ -33,5 +33,5 @@ def quantize(
         reduce_range: Keep the sums of integer products exact on x86 without VNNI. It costs a third of a bit.
     """
     check_arguments(quantize, locals() | {"feed": None, "measure": ""})
-    request = Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), max_size)
+    request = Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size))
     return as_kind_of(model, quantize_model(named_copy(model), request).model)

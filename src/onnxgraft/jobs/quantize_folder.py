@@ -9,7 +9,7 @@ from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
 from onnxgraft.measuring.measures.measure import AnyMeasure
-from onnxgraft.precision.quantizing import Request
+from onnxgraft.precision.quantizing import Request, whole_bytes
 
 
 def quantize_folder(
@@ -19,7 +19,7 @@ def quantize_folder(
     to: str = "int8",
     feed: AnyFeed | None = None,
     max_error: float | None = None,
-    max_size: int | None = None,
+    max_size: float | None = None,
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
@@ -34,7 +34,9 @@ def quantize_folder(
     check_arguments(quantize_folder, locals() | {"feed": None, "measure": ""})
     export = Export(Path(folder), Path(output), feed)
     quantizer = FolderQuantizer(
-        export, Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), max_size), lambda _: None
+        export,
+        Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size)),
+        lambda _: None,
     )
     with export.writing(None) as write:
         for file, outcome in quantizer.outcomes():

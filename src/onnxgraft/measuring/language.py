@@ -58,7 +58,7 @@ def language_figures(reference: Reference, decoder: Decoder, result: Model, feed
     before, after = np.exp(np.mean(surprises, 0, float)).tolist() if surprises else (math.nan, math.nan)
     prompt = feeds[0].inputs()[decoder.tokens.ids.name][0].tolist()
     rates = _tokens_a_second(decoder, reference.model, prompt), _tokens_a_second(decoder, result, prompt)
-    return LanguageFigures(statistics.fmean(divergences or [0]), (before, after), rates)
+    return LanguageFigures(max(statistics.fmean(divergences or [0]), 0), (before, after), rates)
 
 
 def _log_probabilities(scores: Array) -> Array:

@@ -1,6 +1,5 @@
 """The ways to make a language model small: in its file, and once it is loaded."""
 
-import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Fit
 from onnxgraft.precision.forms import FORMS
 from onnxgraft.precision.forms.blocks import Blocks
+from onnxgraft.precision.forms.by_row import ByRow
 from onnxgraft.precision.forms.form import Form
 from onnxgraft.precision.forms.weights import BLOCK, Int8Weights
 from onnxgraft.precision.integers import IntegerNarrowing
@@ -39,11 +39,9 @@ class LanguageNarrowing(IntegerNarrowing):
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
         suited = [form for form in forms if not form.declines(fit)]
-        for rung in super()._rungs(fit, suited or [FORMS[Int8Weights.name]]):
-            if isinstance(form := FORMS.get(rung.form), Blocks):
-                yield rung._replace(growth=form.loaded_size(fit) - rung.size)
-            else:  # floats are only for a budget that nothing else keeps
-                yield rung._replace(growth=math.inf if any(form.size(fit) < rung.size for form in suited) else 0)
+        for rung in super()._rungs(fit, suited or [FORMS[ByRow.name], FORMS[Int8Weights.name]]):
+            form = FORMS.get(rung.form)
+            yield rung._replace(growth=form.loaded_size(fit) - rung.size) if isinstance(form, Blocks) else rung
 
     def harms(self, writer: Decoder, texts: Sequence[list[int]], say: Callable[[str], None]) -> Array:
         """For each layer, the KL divergence if it alone takes its roughest form.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxgraft.errors import GraftError
 from onnxgraft.interface.tokens import TokenInputs
 from onnxgraft.ir import DType, Node, Tensor, Unknown, Value
 from onnxgraft.lowerings.products import einsum
@@ -43,13 +44,15 @@ def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, s
     return model.copy()
 
 
-def streamlined(source: Model, tokens: TokenInputs, skip: Sequence[str]) -> Model:
+def streamlined(source: Model, tokens: TokenInputs) -> Model:
     """For generating. With its sizes trusted, they and the masks are computed once, and attention is fused."""
     opset = max(source.opsets.get("", 0), _OPSET_OF_ATTENTION)
     trusted = frozenset(value.name for value in (tokens.ids, *tokens.positions, *tokens.caches))
-    model = optimized(
-        source.copy, Options(opset, trust_dim_names=trusted, enable=["attention"], skip=skip, keeps=is_kept)
-    )
+    options = Options(opset, trust_dim_names=trusted, enable=["attention"], keeps=is_kept)
+    try:
+        model = optimized(source.copy, options)
+    except GraftError:  # it cannot be brought to that opset
+        model = optimized(source.copy, options._replace(opset=None))
     op, inputs = Builder(model.graph), {value.name: value for value in model.graph.inputs}
     # One row of positions may still serve a whole batch.
     for positions in (

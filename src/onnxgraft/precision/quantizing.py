@@ -104,8 +104,8 @@ def quantize_model(
         trial = trial_of(original, terms, sampled.feeds if sampled else (), writer, texts)
         assert trial.reference.gauges
         trial.reference.gauges.show_in(model)
-    elif request.max_error is not None:
-        raise GraftError("--max-error (max_error=) needs --feed (feed=), since the model cannot write its own text")
+    else:
+        budget_of(request, has_feed=False)
     say("Step 2 of 5: optimising, and observing the layers" if trial else "Optimising")
     narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
 
@@ -144,11 +144,18 @@ def quantize_model(
     )
 
 
+def usual_size(source: Model, request: Request) -> int:
+    """The bytes of the result if nothing is run. With a feed, the roughest forms take about as many."""
+    widen_bfloat16(model := source.copy())
+    keeping.mark(model, request.keep)
+    narrowing = _narrowing(model, request.to, CPU, None, 0, None)
+    return narrowing.built((0,) * len(narrowing.ladders)).bytes_when_saved(request.external_data)
+
+
 def _own_texts(writer: Decoder, count: int, say: Callable[[str], None]) -> list[list[int]]:
     say("Letting the model write its own text")
     try:
-        quick = Decoder.writing_alone(streamlined(writer.model, writer.tokens, ()))
-        return sampled_texts(quick or writer, count)
+        return sampled_texts(Decoder.writing_alone(streamlined(writer.model, writer.tokens)) or writer, count)
     except GraftError as error:
         _warn(f"the model cannot write a text of its own to be measured on: {error}")
         return []
@@ -186,7 +193,7 @@ def _base(
     """Optimised, in the oldest opset that has the forms which its layers may take."""
 
     def made(skip: Sequence[str]) -> Model:
-        source = streamlined(model, writer.tokens, skip) if writer and not skip else model
+        source = streamlined(model, writer.tokens) if writer and not skip else model
         base = prepared(
             source, _OPSET_OF_THE_SEARCH if reference else 0, target, for_integers=to != "float16", skip=skip
         )
@@ -249,8 +256,12 @@ def budget_of(request: Request, *, is_language: bool = False, has_feed: bool = T
         if not has_feed and getattr(request, name) is not None:
             flag = f"--{name.replace('_', '-')} ({name}=)"
             raise GraftError(f"{flag} needs --feed (feed=): the error is measured on real inputs")
-    if request.max_size is not None and request.max_size < 1:
-        raise GraftError(f"the largest size is a number of bytes, not {request.max_size}")
     usual = _BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
     require_budget(budget := usual if request.max_error is None else request.max_error)
     return budget
+
+
+def whole_bytes(size: float | None) -> int | None:
+    if size is not None and not 1 <= size < math.inf:
+        raise GraftError(f"the largest size is a number of bytes, as 90e6 or 90MB, not {size:g}")
+    return None if size is None else int(size)

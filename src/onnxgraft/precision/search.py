@@ -31,7 +31,13 @@ _TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
 # A compact model may grow by this share of its file when it is loaded. Beyond it, no step is taken that adds so many
 # times more there than to the file.
 _MOST_GROWTH, _CHEAP_GROWTH = 0.45, 2
+# A size that we name leaves room for the mark that a model gets in a folder.
+_SLACK = 64
 T = TypeVar("T")
+
+
+class SizeError(GraftError):
+    """Even the roughest forms take more bytes than were asked for."""
 
 
 class Rung(NamedTuple):
@@ -140,8 +146,11 @@ class Search:
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
         if (error := self._bound(choice)) > budget:
+            # Harms are only estimates, so the search by error may find one that fits.
+            if size_of((found := self.within(budget)).choice) <= most and self._bound(found.choice) <= budget:
+                return found
             raise GraftError(
-                f"within {most:,} bytes the error can be kept to {error:.2%}, and not to {budget:.2%}: "
+                f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not to {budget:.2%}: "
                 "raise --max-size or --max-error"
             )
         return Found(
@@ -203,16 +212,14 @@ def closest_within(
     """The ladders know their weights' bytes, and only a model that is built shows those of its nodes."""
     ladders = narrowing.ladders
     choice = roughest = (0,) * len(ladders)
-    if (room := float(most - (least := size_of(roughest)))) < 0:
-        raise GraftError(
-            f"it cannot be made smaller than {least:,} bytes with this type: raise --max-size, or narrow --to"
-        )
+    if (room := float(min(most, 2**62) - (least := size_of(roughest)))) < 0:
+        raise SizeError(f"with this type it cannot be made smaller than {least + _SLACK:,} bytes; raise --max-size")
     while any(len(ladder.rungs) > 1 for ladder in ladders):
         choice = refinements(ladders, harms(), _TIME_AMONG_EQUALS, room)[-1]
         if choice == roughest or (excess := size_of(choice) - most) <= 0:
             break
         room = min(room, sum(x.rungs[rung].size - x.rungs[0].size for x, rung in zip(ladders, choice, strict=True)))
-        room -= excess + most * _LEAST_RETREAT
+        room -= excess + least * _LEAST_RETREAT
     return choice
 
 

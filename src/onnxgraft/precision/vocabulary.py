@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 
 from onnxgraft.io.storage import Spill
-from onnxgraft.ir import DType, Tensor, Value
+from onnxgraft.ir import DType, Node, Tensor, Value
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
@@ -45,19 +45,26 @@ def _cut(twin: Twin, layer: Layer, spill: Spill) -> None:
         if use.dtype != layer.tensor.dtype:
             tables = {span: op.Cast(table, to=int(use.dtype)) for span, table in parts.items()}
         if use.kind is Kind.LOOKUP:
-            twin.replace(node, _looked_up(op, op.Cast(x, to=int(DType.INT64)), tables, size))
+            twin.replace(node, _looked_up(op, node, op.Cast(x, to=int(DType.INT64)), tables, size))
         else:
-            products = [op.MatMul(x, op.Transpose(table)) for table in tables.values()]
+            products = [_named(op.MatMul(x, op.Transpose(table)), node, span) for span, table in tables.items()]
             twin.replace(node, op.Concat(*products, axis=-1))
 
 
-def _looked_up(op: Builder, ids: Value, tables: dict[tuple[int, int], Value], size: int) -> Value:
+def _named(result: Value, whole: Node, span: tuple[int, int]) -> Value:
+    """The summary shows the name."""
+    result.node.name = f"{whole.name or whole.output.name}[{span[0]}:{span[1]}]"
+    return result
+
+
+def _looked_up(op: Builder, node: Node, ids: Value, tables: dict[tuple[int, int], Value], size: int) -> Value:
     """A token beyond the last table still fails."""
     ids = op.Where(op.Less(ids, np.int64(0)), op.Add(ids, np.int64(size)), ids)
     result = None
     for (start, end), table in tables.items():
         within = op.Max(op.Sub(ids, np.int64(start)), np.int64(0))
         rows = op.Gather(table, op.Min(within, np.int64(end - start - 1)) if end < size else within)
+        rows = _named(rows, node, (start, end))
         result = op.Where(op.Unsqueeze(op.Less(ids, np.int64(start)), [-1]), result, rows) if result else rows
     assert result
     return result

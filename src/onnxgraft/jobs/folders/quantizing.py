@@ -1,5 +1,6 @@
 """Quantising the models of a folder. In a pipeline, each is judged with the quantised parts before it."""
 
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +16,12 @@ from onnxgraft.measuring.measures.measure import Chosen
 from onnxgraft.measuring.reference import Reference, Terms
 from onnxgraft.model import Model
 from onnxgraft.precision import keeping
-from onnxgraft.precision.quantizing import Outcome, Request, budget_of, quantize_model
+from onnxgraft.precision.quantizing import Outcome, Request, budget_of, quantize_model, usual_size
+from onnxgraft.precision.search import SizeError
 
 # The shares of the budget that may be spent by the end of the encoder, and of a decoder that another follows.
 _AFTER_ENCODER, _AFTER_STARTER = 0.7, 0.9
-_TRIES = 4
+_TRIES, _HEADROOM = 4, 1.03
 
 
 class FolderQuantizer:
@@ -28,7 +30,7 @@ class FolderQuantizer:
         self._request = request._replace(
             feed=Replay(request.feed) if isinstance(request.feed, Iterator) else request.feed
         )
-        self.is_end_to_end = False
+        self.is_end_to_end, self._spent = False, dict[Path, int]()
         self._has_only_a_size = request.max_size is not None and request.max_error is None
         models = export.models.values()
         for pattern in (x for x in request.keep if not any(keeping.finds(model, x) for model in models)):
@@ -58,7 +60,7 @@ class FolderQuantizer:
             warnings.warn(
                 f"{file} stays as it is, since the recorded program did not run it", GraftWarning, stacklevel=1
             )
-            yield file, Outcome(self._export.models[file].copy(), Counter(), ())
+            yield file, self._counted(file, Outcome(self._export.models[file].copy(), Counter(), ()))
 
     def _in_turn(self, pipeline: Pipeline) -> Iterator[tuple[Path, Outcome]]:
         first, starter = next(iter(pipeline.decoders.items()))
@@ -109,28 +111,56 @@ class FolderQuantizer:
     def _quantized(
         self, file: Path, sampled: Sampled | None = None, share: float = 1, measures: Mapping[str, Chosen] | None = None
     ) -> Outcome:
-        model: Model = self._export.models[file]
+        model, most = self._export.models[file], self._request.max_size
         measure, outputs = (
             self._request.measure if measures is None else measures,
             {x.name for x in model.graph.outputs},
         )
         request = self._request._replace(
-            keep=[pattern for pattern in self._request.keep if keeping.finds(model, pattern)],
+            keep=self._kept_in(model),
             measure={name: measure[name] for name in measure if name in outputs}
             if isinstance(measure, Mapping)
             else measure,
             max_error=self._request.max_error if share == 1 or self._has_only_a_size else self._budget * share,
-            max_size=self._size_for(file),
+            max_size=most and self._size_for(file, most),
         )
-        with about(self._export.folder / file):
-            return quantize_model(model, request, lambda text: self._say(f"{file}: {text}"), sampled)
+        try:
+            with about(self._export.folder / file):
+                outcome = quantize_model(model, request, lambda text: self._say(f"{file}: {text}"), sampled)
+        except SizeError:
+            if most and len(self._export.models) > 1:
+                raise self._too_large(most) from None
+            raise
+        return self._counted(file, outcome)
 
-    def _size_for(self, file: Path) -> int | None:
-        """The models share the size as they share the weights."""
-        if (most := self._request.max_size) is None:
-            return None
-        counts = {name: 1 + sum(x.size for x in model.tensors()) for name, model in self._export.models.items()}
-        return max(most * counts[file] // sum(counts.values()) - MARK_BYTES, 1)
+    def _counted(self, file: Path, outcome: Outcome) -> Outcome:
+        if most := self._request.max_size:
+            self._spent[file] = outcome.model.bytes_when_saved(self._request.external_data)
+            if sum(self._spent.values()) + MARK_BYTES * len(self._spent) > most:
+                raise self._too_large(most)
+        return outcome
+
+    @functools.cached_property
+    def _least_sizes(self) -> dict[Path, int]:
+        if len(self._export.models) == 1:
+            return dict.fromkeys(self._export.models, 0)
+        requests = {
+            file: self._request._replace(keep=self._kept_in(model)) for file, model in self._export.models.items()
+        }
+        return {file: usual_size(self._export.models[file], request) for file, request in requests.items()}
+
+    def _size_for(self, file: Path, most: int) -> int:
+        """Each model gets the least that it needs. What is left is shared in that proportion by those still to come."""
+        waiting = [size for other, size in self._least_sizes.items() if other == file or other not in self._spent]
+        left = most - MARK_BYTES * len(self._least_sizes) - sum(x for other, x in self._spent.items() if other != file)
+        return max(left * self._least_sizes[file] // sum(waiting) if waiting[1:] else left, 1)
+
+    def _too_large(self, most: int) -> GraftError:
+        least = max(sum((self._least_sizes | self._spent).values()), most) * _HEADROOM
+        return GraftError(f"{self._export.folder}: its models need about {least:,.0f} bytes together; raise --max-size")
+
+    def _kept_in(self, model: Model) -> list[str]:
+        return [pattern for pattern in self._request.keep if keeping.finds(model, pattern)]
 
 
 def _harmless(*_: object) -> float:
