@@ -150,8 +150,8 @@ class Search:
             if size_of((found := self.within(budget)).choice) <= most and self._bound(found.choice) <= budget:
                 return found
             raise GraftError(
-                f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not to {budget:.2%}: "
-                "raise --max-size or --max-error"
+                f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not "
+                f"to {budget:.2%}: raise --max-size or --max-error"
             )
         return Found(
             choice, scores, [] if self._is_guessing or not any(choice) else self._alone(choice, self._harms(), scores)
