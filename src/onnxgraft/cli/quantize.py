@@ -27,8 +27,9 @@ def _bytes(text: str) -> int:
 
 def command(
     model: options.ModelOrFolder,
-    target: Annotated[str, options.FILE_OR_FOLDER],
+    destination: Annotated[str, options.FILE_OR_FOLDER],
     to: Annotated[str, typer.Option(metavar="TYPE", help="int8, int4 or float16.")] = "int8",
+    target: Annotated[str, typer.Option(metavar="KIND", help="Where it will run: cpu or npu.")] = "cpu",
     feed: options.Feed = None,
     max_error: Annotated[
         float | None,
@@ -51,15 +52,17 @@ def command(
 
     Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
-    output, is_wanted = options.output_for(model, target), as_json or not quiet
+    output, is_wanted = options.output_for(model, destination), as_json or not quiet
     if max_size and output.suffix.lower() == TEXT_SUFFIX:
         raise GraftError("--max-size counts the bytes of an .onnx file, and text takes more; write that")
     export = Export(model, output, feed) if model.is_dir() else None
     sources = export.models if export else {model: options.open_original(model, output, quiet=quiet)}
     kept = options.words(keep, [name for source in sources.values() for name in names.with_commas(source)])
     feeds, measures = options.feeds(feed, output=output), options.measures(measure)
-    request = Request(to.lower(), feeds, max_error, measures, kept, reduce_range, max_size, external_data)
-    head = {"output": str(output), "to": request.to}
+    request = Request(
+        to.lower(), feeds, max_error, measures, kept, reduce_range, max_size, external_data, target.lower()
+    )
+    head = {"output": str(output), "to": request.to, "target": request.target}
     if export:
         reports, is_end_to_end = _whole_folder(export, request, is_timed=is_wanted, quiet=quiet)
         if as_json:

@@ -8,6 +8,7 @@ from onnxgraft.cli import console
 from onnxgraft.measuring.language import LanguageFigures
 from onnxgraft.model import Model
 from onnxgraft.precision.forms.half import HALF
+from onnxgraft.precision.npu.narrowing import Placement
 from onnxgraft.precision.quantizing import Outcome
 
 _MOST_ROWS = 5
@@ -31,7 +32,7 @@ class Report(NamedTuple):
         return cls(outcome, (source.opsets.get("", 0), outcome.model.opsets.get("", 0)), times, language)
 
     def figures(self) -> dict[str, Any]:
-        outcome, language = self.outcome, self.language
+        outcome, language, placement = self.outcome, self.language, self.outcome.placement
         columns = {"bytes": self.sizes, "latency": self.times or (None, None), "opset": self.opsets}
         if language:
             columns |= {"perplexity": language.perplexity, "tokens_a_second": language.tokens_a_second}
@@ -47,6 +48,8 @@ class Report(NamedTuple):
             "own_tokens": outcome.own_tokens and dict(zip(("judged", "fitted"), outcome.own_tokens, strict=True)),
             "forms": outcome.forms,
             "costliest": [{"name": name, "form": form, "error": alone} for name, form, alone in outcome.costliest],
+            "narrow_share": placement and placement.narrow_share,
+            "in_float": placement and [node._asdict() for node in placement.floating],
             "left": [weights._asdict() for weights in outcome.left],
         }
 
@@ -82,6 +85,8 @@ class Report(NamedTuple):
             yield "Perplexity", *(f"{figure:.2f}" for figure in language.perplexity), ""
         if self.outcome.same_best is not None:
             yield f"Same best {'token' if language else 'class'}", "100%", f"{self.outcome.same_best:.1%}", ""
+        if placement := self.outcome.placement:
+            yield "8-bit activations", "0%", f"{placement.narrow_share:.0%}", "of the multiply-adds"
         if self.opsets[0] != self.opsets[1]:
             yield "Opset", *self.opsets, "raised for the narrower operators"
 
@@ -98,10 +103,24 @@ class Report(NamedTuple):
         _section(("Form", "Layers"), outcome.forms.most_common(), "<>")
         _section(("Costs most", "Form", "Error alone"), costliest, "<<>")
         _section(("Stays as it was", "Size", "Why"), left, "<><")
+        if outcome.placement:
+            _show_floating(outcome.placement)
         console.result()
         console.result(f"Used {self.samples}." if self.samples else console.plain(_UNMEASURED + way_to_measure))
         if outcome.forms[HALF]:
             console.result("float16 is for GPUs. A CPU computes it in float, and no faster.")
+
+
+def _show_floating(placement: Placement) -> None:
+    for title, on_cpu in (("Left to the CPU", True), ("In float16 on the NPU", False)):
+        names: dict[str, list[str]] = {}
+        for node in (node for node in placement.floating if node.is_on_cpu == on_cpu):
+            names.setdefault(node.reason, []).append(console.shortened(node.name))
+        rows = [(first + f" and {len(more):,} more" * bool(more), why) for why, (first, *more) in names.items()]
+        _section((title, "Why"), rows, "<<")
+    is_whole = not any(node.is_on_cpu for node in placement.floating)
+    console.result()
+    console.result(f"{'Nothing is left to the CPU. ' * is_whole}The speed on the NPU is not measured.")
 
 
 def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str) -> None:

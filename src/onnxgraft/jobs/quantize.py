@@ -19,6 +19,7 @@ def quantize(
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
+    target: str = "cpu",
 ) -> AnyModel:
     """Returns a smaller and faster model with the same interface, within a measured error.
 
@@ -31,7 +32,10 @@ def quantize(
         measure: The name of a measure, or a function of expected and got; or a mapping from outputs to such.
         keep: Names of nodes, patterns such as "*/lm_head/*", or operators, that stay as they are.
         reduce_range: Keep the sums of integer products exact on x86 without VNNI. It costs a third of a bit.
+        target: "cpu", or "npu" for a whole model on integers with fixed sizes and scales, which needs a feed.
     """
     check_arguments(quantize, locals() | {"feed": None, "measure": ""})
-    request = Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size))
+    request = Request(
+        to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size), target=target
+    )
     return as_kind_of(model, quantize_model(named_copy(model), request).model)

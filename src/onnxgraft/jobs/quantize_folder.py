@@ -23,6 +23,7 @@ def quantize_folder(
     measure: AnyMeasure | None = None,
     keep: Iterable[str] = (),
     reduce_range: bool = True,
+    target: str = "cpu",
 ) -> None:
     """Quantises the models of an exported folder, and copies its other files. The options are those of `quantize`.
 
@@ -35,7 +36,7 @@ def quantize_folder(
     export = Export(Path(folder), Path(output), feed)
     quantizer = FolderQuantizer(
         export,
-        Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size)),
+        Request(to, feed, max_error, measure, listed(keep), bool(reduce_range), whole_bytes(max_size), target=target),
         lambda _: None,
     )
     with export.writing(None) as write:

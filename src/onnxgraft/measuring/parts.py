@@ -19,6 +19,8 @@ _MASKED, _UNMASKED = -5e3, 5e2
 # An offset for each element counts where it leaves less than this share of what one for each channel leaves.
 _LEFT_BY_ELEMENTS = 1 / 4
 _NOTHING_LEFT = 1e-11
+# A channel with less than this share of the largest energy is dead: it would not change the last digit of their sum.
+_DEAD = 1e-14
 
 
 def labels_of(op: Builder, output: Value) -> Value | None:
@@ -124,7 +126,7 @@ class Moments:
             energies = self._variation(axis.__eq__)
             count, *_, alive = self._sums.sum(tuple(other for other in self._axes() if other != axis), keepdims=True)
             # One that is mostly 0, as after a Relu, is not small but seldom used.
-            ranked = np.sort(energies[(energies > energies.max() * _NOTHING_LEFT**2) & (2 * alive > count)])
+            ranked = np.sort(energies[(energies > energies.max() * _DEAD) & (2 * alive > count)])
             gaps = ranked[1:] / ranked[:-1]
             if gaps.max(initial=0) > _GAP and count.min() >= _LEAST_SEEN:
                 return np.asarray(energies <= ranked[gaps.argmax()])

@@ -107,13 +107,13 @@ def _cheap_candidates(fits: Sequence[Fit], may_split: bool) -> Iterator[Equalize
 
 def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterator[Equalizer]:
     channels = fits[0].channels
-    weights = _raised(np.max([np.abs(fit.sample).max(0).reshape(fit.width, -1).max(1) for fit in fits], 0))
+    weights = raised(np.max([np.abs(fit.sample).max(0).reshape(fit.width, -1).max(1) for fit in fits], 0))
     assert channels
     for shift in (None, channels.mean.astype(np.float32))[: 1 + may_shift]:
         yield Equalizer(shift)
         centre = 0 if shift is None else shift
-        peaks = _raised(np.maximum(channels.high - centre, centre - channels.low))
-        spreads = _raised(np.sqrt(np.maximum(channels.mean_square - 2 * centre * channels.mean + centre**2, 0)))
+        peaks = raised(np.maximum(channels.high - centre, centre - channels.low))
+        spreads = raised(np.sqrt(np.maximum(channels.mean_square - 2 * centre * channels.mean + centre**2, 0)))
         for sizes in (peaks, spreads):
             for exponent in _EXPONENTS:
                 scale = sizes**exponent / weights ** (1 - exponent)
@@ -124,7 +124,7 @@ def _candidates(fits: Sequence[Fit], may_shift: bool, may_split: bool) -> Iterat
                     )
 
 
-def _raised(sizes: Array) -> Array:
+def raised(sizes: Array) -> Array:
     """To their median at least: a channel that was quiet on the feed may not be so on other inputs."""
     typical = np.median(sizes[sizes > 0]) if (sizes > 0).any() else 1
     return np.asarray(np.maximum(sizes, typical))

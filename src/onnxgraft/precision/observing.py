@@ -122,10 +122,10 @@ def observe(
     each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
     ranges: dict[Value, Range] = {}
-    for arrays in _runs(twin.model, taps, feeds, reference):
-        for (*_, width), found, flat in zip(readers, parts, arrays, strict=False):
-            if flat.size:
-                found.append(Channels.of(flat.reshape(-1, width), each, shelved, shelf))
+    for arrays in tapped_runs(twin.model, taps, feeds, reference):
+        for (*_, width), found, numbers in zip(readers, parts, arrays, strict=False):
+            if numbers.size:
+                found.append(Channels.of(numbers.reshape(-1, width), each, shelved, shelf))
             if len(found) == _POOLED_AT_ONCE:
                 found[:] = [Channels.pooled(found)]
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
@@ -141,24 +141,27 @@ def _can_tap(value: Value) -> bool:
     return value.graph is not None and can_hoist(value.graph)
 
 
-def _flat(op: Builder, value: Value) -> Value:
+def flat(value: Value) -> Value:
+    assert value.graph
+    op = Builder(value.graph)
     return op.Cast(op.Reshape(value, [-1]), to=int(DType.FLOAT))
 
 
 def _rows(x: Value, kind: Kind, reader: Node) -> Value:
     assert x.graph
     op = Builder(x.graph)
-    return _flat(op, op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]) if kind is Kind.CONVOLUTION else x)
+    return flat(op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]) if kind is Kind.CONVOLUTION else x)
 
 
 def _extremes(value: Value) -> Value:
     assert value.graph
     op = Builder(value.graph)
-    with_zero = op.Concat(_flat(op, value), np.zeros(1, np.float32), axis=0)
+    with_zero = op.Concat(flat(value), np.zeros(1, np.float32), axis=0)
     return op.Concat(op.ReduceMin(with_zero), op.ReduceMax(with_zero), axis=0)
 
 
-def _runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], reference: Reference) -> Iterator[list[Array]]:
+def tapped_runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], reference: Reference) -> Iterator[list[Array]]:
+    """The float vectors `taps` of each run. It uses up the model."""
     outputs = list(map(hoisted, taps))
     for number, value in enumerate(outputs):
         value.name, value.dtype, value.shape = f"observed {number}", DType.FLOAT, (-1,)

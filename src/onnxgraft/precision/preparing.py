@@ -163,23 +163,23 @@ def store_marked_weights(op: RuleBuilder, node: Node) -> Value | None:
     return op.constant(levels.clip(limits.min, limits.max), dtype) if np.isfinite(levels).all() else None
 
 
-def widen_bfloat16(model: Model) -> None:
-    """A CPU computes next to nothing in bfloat16, so such a model is taken as one in float with that interface."""
-    if not any(tensor.dtype == DType.BFLOAT16 and tensor.size >= LEAST_WEIGHTS for tensor in model.tensors()):
+def widen(model: Model, narrow: DType) -> None:
+    """A model in floats that its target does not compute in is taken as one in float32 with that interface."""
+    if not any(tensor.dtype == narrow and tensor.size >= LEAST_WEIGHTS for tensor in model.tensors()):
         return
     inline_functions(model)
-    edge = [v.name for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == DType.BFLOAT16]
+    edge = [v.name for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == narrow]
     for graph in model.graphs():
         for value in graph.values():
-            if value.const and value.const.dtype == DType.BFLOAT16:
+            if value.const and value.const.dtype == narrow:
                 value.const = Tensor(value.numpy().astype(np.float32))
-            elif value.dtype == DType.BFLOAT16:
+            elif value.dtype == narrow:
                 value.dtype = DType.FLOAT
         for node in graph.nodes:
             for name, given in list(node.attributes.items()):
-                if name in ("to", "dtype", "output_dtype") and given == DType.BFLOAT16:
+                if name in ("to", "dtype", "output_dtype") and given == narrow:
                     node[name] = int(DType.FLOAT)
-                elif isinstance(given, Tensor) and given.dtype == DType.BFLOAT16:
+                elif isinstance(given, Tensor) and given.dtype == narrow:
                     node[name] = given.numpy().astype(np.float32)
     for name in dict.fromkeys(edge):
-        edges.retype(model.graph, name, DType.BFLOAT16)
+        edges.retype(model.graph, name, narrow)

@@ -25,14 +25,17 @@ from onnxgraft.precision.forms.half import HalfNarrowing
 from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
 from onnxgraft.precision.language import LanguageNarrowing
 from onnxgraft.precision.layers import LEAST_OTHER, Left
-from onnxgraft.precision.preparing import prepared, streamlined, widen_bfloat16
+from onnxgraft.precision.npu.fitting import fitted
+from onnxgraft.precision.npu.narrowing import NpuNarrowing, Placement
+from onnxgraft.precision.npu.sizes import sizes_of_inputs
+from onnxgraft.precision.preparing import prepared, streamlined, widen
 from onnxgraft.precision.sampling import FITTED_TEXTS, JUDGED_TEXTS, Trial, needed_feeds, trial_of
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Found, Narrowing, Search, closest_within
 from onnxgraft.precision.vocabulary import with_vocabularies_cut
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
 from onnxgraft.runtime.session import has_runtime
-from onnxgraft.targets import CPU, Target
+from onnxgraft.targets import CPU, TARGETS, Npu, Target
 from onnxgraft.targets.legality import require_legal
 
 BUDGETS = {"int8": 0.05, "int4": 0.2, "float16": 0.01}
@@ -57,6 +60,7 @@ class Request(NamedTuple):
     max_size: int | None = None
     # How the result will be saved, which its size depends on.
     external_data: bool | None = None
+    target: str = "cpu"
 
 
 class Outcome(NamedTuple):
@@ -78,36 +82,45 @@ class Outcome(NamedTuple):
     # How many tokens of its own text a language model was judged on, and how many its weights were fitted to.
     own_tokens: tuple[int, int] | None = None
     language_figures: Callable[[], LanguageFigures] | None = None
-    # Times the original and the result.
+    # Times the original and the result, if that is meant for this CPU.
     latencies: Callable[[], tuple[float, float]] | None = None
+    placement: Placement | None = None
 
 
 def quantize_model(
     source: Model, request: Request, say: Callable[[str], None] = lambda _: None, sampled: Sampled | None = None
 ) -> Outcome:
     """`say` is told how far the work is. `sampled` are the feeds, if they are already made of the request's."""
-    target = dataclasses.replace(CPU, saturates=request.reduce_range)
-    widen_bfloat16(model := source.copy())
-    writer = Decoder.writing_alone(model.copy()) if request.to != "float16" else None
+    model = _widened(source, target := target_of(request))
+    is_for_npu = isinstance(target, Npu)
+    writer = None if is_for_npu or request.to == "float16" else Decoder.writing_alone(model.copy())
     is_compact = writer is not None and (request.to == "int4" or request.max_size is not None)
     wants_own_text = writer is not None and (is_compact or request.feed is None) and has_runtime()
     budget = budget_of(request, is_language=is_compact, has_feed=wants_own_text or request.feed is not None)
     keeping.mark(model, request.keep)
     if request.feed is not None:
         sampled = sampled or needed_feeds(source, request.feed)
+    sizes = sizes_of_inputs(model, sampled.feeds) if is_for_npu and sampled else {}
     texts = _own_texts(writer, FITTED_TEXTS + JUDGED_TEXTS * (not sampled), say) if writer and wants_own_text else []
     trial = None
     if sampled or texts:
         say("Step 1 of 5: running the model on the feed")
-        widen_bfloat16(original := source.copy())
         terms = Terms(max_error=budget, measure=request.measure)
-        trial = trial_of(original, terms, sampled.feeds if sampled else (), writer, texts)
+        trial = trial_of(_widened(source, target), terms, sampled.feeds if sampled else (), writer, texts)
         assert trial.reference.gauges
         trial.reference.gauges.show_in(model)
     else:
         budget_of(request, has_feed=False)
     say("Step 2 of 5: optimising, and observing the layers" if trial else "Optimising")
-    narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
+    if isinstance(target, Npu) and trial:
+        base = _checked(lambda skip: fitted(model, sizes, target, skip), trial.reference, budget, None)
+        narrowing: Narrowing = (on_npu := NpuNarrowing(base, target, trial.reference, trial.fitting))
+        has_only_a_size = request.max_size is not None and request.max_error is None
+        on_npu.settle_floats(
+            lambda: Search(on_npu, trial.reference, trial.unseen, say), math.inf if has_only_a_size else budget
+        )
+    else:
+        narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
 
     def finished(choice: Choice) -> Model:
         result = narrowing.built(choice)
@@ -138,15 +151,25 @@ def quantize_model(
         samples=(len(sampled.feeds), sampled.total) if sampled else None,
         own_tokens=trial.own_tokens,
         language_figures=(lambda: language_figures(reference, writer, outcome.model, trial.unseen)) if writer else None,
-        latencies=lambda: latencies(
-            reference.model, outcome.model, list(reference.given_inputs(trial.fitting[:1]))[-1][1]
-        ),
+        latencies=None if is_for_npu else lambda: _latencies(trial, outcome.model),
     )
+
+
+def _latencies(trial: Trial, result: Model) -> tuple[float, float]:
+    reference = trial.reference
+    return latencies(reference.model, result, list(reference.given_inputs(trial.fitting[:1]))[-1][1])
+
+
+def _widened(source: Model, target: Target) -> Model:
+    model = source.copy()
+    for dtype in target.widened:
+        widen(model, dtype)
+    return model
 
 
 def usual_size(source: Model, request: Request) -> int:
     """The bytes of the result if nothing is run. With a feed, the roughest forms take about as many."""
-    widen_bfloat16(model := source.copy())
+    model = _widened(source, CPU)
     keeping.mark(model, request.keep)
     narrowing = _narrowing(model, request.to, CPU, None, 0, None)
     return narrowing.built((0,) * len(narrowing.ladders)).bytes_when_saved(request.external_data)
@@ -205,11 +228,16 @@ def _base(
         base = prepared(base, opset, target, for_integers=True, skip=skip) if opset > base.opsets.get("", 0) else base
         return with_vocabularies_cut(base) if writer else base
 
+    return _checked(made, reference, budget, _FEEDS_FOR_A_CHECK if writer else None)
+
+
+def _checked(
+    made: Callable[[Sequence[str]], Model], reference: Reference | None, budget: float, feeds: int | None
+) -> Model:
+    """`made` optimises without some rules. Those that regroup floats are left out if that shows on so many feeds."""
     base = made(())
     if reference:
-        readings = (
-            reference.watching(base).scores(reference.runs[: _FEEDS_FOR_A_CHECK if writer else None], {}).readings()
-        )
+        readings = reference.watching(base).scores(reference.runs[:feeds], {}).readings()
         if readings and (error := readings[0].error) > budget * _MAGNIFIED:
             _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
             return made(sorted(REGROUPING))
@@ -218,6 +246,9 @@ def _base(
 
 def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float | None) -> Outcome:
     """There is no budget where a size has decided."""
+    if isinstance(narrowing, NpuNarrowing):
+        placement = narrowing.placement(choice)
+        return Outcome(result, placement.forms, (), placement=placement)
     reason = "the size has room for it" if budget is None else "the budget does not allow a narrower form"
     chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]
     given_up = (
@@ -247,6 +278,16 @@ def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float 
 
 def _warn(message: str) -> None:
     warnings.warn(message, GraftWarning, stacklevel=5)
+
+
+def target_of(request: Request) -> Target:
+    if (target := TARGETS.get(request.target)) is None:
+        raise GraftError(f"there is no target {request.target!r}: choose {' or '.join(TARGETS)}")
+    if request.to in BUDGETS and request.to not in target.forms:
+        raise GraftError(f"the target {request.target} takes {', '.join(target.forms)}, and not {request.to}")
+    if isinstance(target, Npu) and request.feed is None:
+        raise GraftError("--target npu (target=) needs --feed (feed=): an NPU's scales are fixed from real inputs")
+    return dataclasses.replace(target, saturates=request.reduce_range)
 
 
 def budget_of(request: Request, *, is_language: bool = False, has_feed: bool = True) -> float:

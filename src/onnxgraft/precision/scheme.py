@@ -54,6 +54,8 @@ class Scheme(NamedTuple):
     # Whether the codes of columns 2k and 2k + 1 must add up to one that fits. x86 without VNNI adds their
     # products in 16 bits, and saturates otherwise.
     is_paired: bool = False
+    # The binary digits of a scale, where they are fewer than its type has.
+    digits: int | None = None
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -84,6 +86,9 @@ class Scheme(NamedTuple):
         scales = (high - low if self.has_zero_point else np.maximum(high, -low)) / self.limits[1]
         scales = scales.astype(self.scale_type.numpy).astype(np.float32)
         scales = np.maximum(scales, np.float32(max(float(np.finfo(self.scale_type.numpy).smallest_subnormal), _TINY)))
+        if self.digits:
+            fractions, exponents = np.frexp(scales)
+            scales = np.ldexp(np.ceil(fractions * 2**self.digits), exponents - self.digits)
         zeros = np.minimum(np.rint(-low / scales), self.limits[1]) if self.has_zero_point else np.zeros_like(scales)
         return Grid(scales, zeros)
 

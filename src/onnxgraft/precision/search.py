@@ -113,7 +113,7 @@ class Search:
         ladders = self._narrowing.ladders
         roughest, finest = (0,) * len(ladders), tuple(len(ladder.rungs) - 1 for ladder in ladders)
         self._say("Step 3 of 5: trying the roughest forms")
-        is_enough = self._bound(roughest) <= budget
+        is_enough = self.bound(roughest) <= budget
         harms = self._harms() if roughest != finest and (self._narrowing.is_cheap_to_probe or not is_enough) else None
         path = (
             [roughest]
@@ -126,7 +126,7 @@ class Search:
                 self._say(
                     f"Step 5 of 5: trying choice {len(self._scores)} of at most {3 * len(path).bit_length() // 2 + 2}"
                 )
-            return self._bound(choice) <= budget
+            return self.bound(choice) <= budget
 
         choice = first_within(path, is_within)
         if isinstance(scores := self._scored(choice), GraftError):
@@ -145,9 +145,9 @@ class Search:
         self._say("Step 5 of 5: measuring the result")
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
-        if (error := self._bound(choice)) > budget:
+        if (error := self.bound(choice)) > budget:
             # Harms are only estimates, so the search by error may find one that fits.
-            if size_of((found := self.within(budget)).choice) <= most and self._bound(found.choice) <= budget:
+            if size_of((found := self.within(budget)).choice) <= most and self.bound(found.choice) <= budget:
                 return found
             raise GraftError(
                 f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not "
@@ -167,7 +167,8 @@ class Search:
                 self._scores[choice] = error
         return self._scores[choice]
 
-    def _bound(self, choice: Choice) -> float:
+    def bound(self, choice: Choice) -> float:
+        """Of its error."""
         scores = self._scored(choice)
         return scores.bound(self._unseen) if isinstance(scores, Scores) else math.inf
 

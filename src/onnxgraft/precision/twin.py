@@ -39,14 +39,15 @@ class Twin:
             self.values[typed], self._typed[result] = result, typed
         take_place(node, [result])
 
-    def switch(self, number: int, old: Value, rough: Value) -> None:
-        """Those who read `old` read `rough` while the switch with this number is on."""
+    def switch(self, number: int, old: Value, rough: Value) -> Value:
+        """Those who read `old` read the result, which is `rough` while the switch with this number is on."""
         assert old.graph
         if self._switches is None:
             self.model.graph.inputs += (switches := Value(SWITCHES, DType.BOOL, (-1,)),)
             self._switches = switches
         op = Builder(old.graph)
-        old.replace_with(op.Where(op.Gather(self._switches, np.int64(number)), rough, old))
+        old.replace_with(either := op.Where(op.Gather(self._switches, np.int64(number)), rough, old))
+        return either
 
     def finished(self) -> Model:
         model = self.model

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-from onnxgraft.ir import Node
+from onnxgraft.ir import DType, Node
 from onnxgraft.ops.private import PRIVATE
 
 MICROSOFT = "com.microsoft"
@@ -36,6 +36,8 @@ class Target(abc.ABC):
     # The same for a language model that is to be small: those that stay small once they are loaded.
     compact_forms: ClassVar[Mapping[str, tuple[str, ...]]]
     costs: ClassVar[Costs]
+    # The floats that a model is not quantised from.
+    widened: ClassVar[tuple[DType, ...]] = (DType.BFLOAT16,)
 
     opset: int | None = None
     # Operators and domains.

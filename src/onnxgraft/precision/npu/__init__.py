@@ -1,0 +1,1 @@
+"""A whole model on integers, between pairs of QuantizeLinear and DequantizeLinear, as an NPU takes it."""

@@ -1,0 +1,200 @@
+"""The span that each value's codes must cover: what the feed shows, less what makes no difference to its readers."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from onnxgraft.ir import DType, Node, Value
+from onnxgraft.measuring.reference import Reference
+from onnxgraft.measuring.values import bytes_in
+from onnxgraft.model import Model
+from onnxgraft.ops import Builder, traits
+from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.ops.patterns import either_way, scalar
+from onnxgraft.ops.registry import single
+from onnxgraft.ops.traits import Trait
+from onnxgraft.precision.npu.spans import EVERYTHING, Histogram, Span, extremes_of
+from onnxgraft.precision.observing import flat, tapped_runs
+from onnxgraft.precision.twin import Twin
+
+_BYTES_AT_ONCE = 1 << 28
+# Other inputs reach further than the feed, so this share of a span is added at both ends. 16 bits can spare much.
+_HEADROOM = {8: 0.05, 16: 0.5}
+_UNIT, _SIGNED_UNIT = Span(0, 1), Span(-1, 1)
+_RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
+# Larger numbers on their way to a Softmax are masks. One that is so far below all scores has the same effect.
+_MASK, _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 5e3, 16, 3, 0.25
+_CARRY_MASKS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Neg", "Sum")
+
+
+def histograms(typed: Model, base: Model, values: Sequence[Value], reference: Reference) -> dict[Value, Histogram]:
+    """Over all the feeds: half of a few would miss much of what a value can be."""
+    found, batches = {value: Histogram() for value in values}, dict[int, list[Value]]()
+    for value, so_far in zip(values, np.cumsum(list(map(bytes_in, values))), strict=True):
+        batches.setdefault(so_far // _BYTES_AT_ONCE, []).append(value)
+    for batch in batches.values():
+        twin = Twin(typed, base)
+        for arrays in tapped_runs(
+            twin.model, [flat(_as_it_counts(twin, value)) for value in batch], reference.feeds, reference
+        ):
+            for value, array in zip(batch, arrays, strict=True):
+                found[value].add(array)
+    return found
+
+
+def _as_it_counts(twin: Twin, value: Value) -> Value:
+    """With the numbers raised that are so low that it makes no difference how low."""
+    x, op = twin.values[value], Builder(twin.model.graph)
+    if not value.has_one_reader:
+        return x
+    node = value.readers[0]
+    if node.op == "Softmax":
+        reach = _reach(8) + math.log(fixed_shape(value)[node["axis"]])
+        return op.Max(x, op.Sub(op.ReduceMax(x, axes=[node["axis"]]), np.float32(reach)))
+    if node.op == "Add" and node.output.has_one_reader and node.output.readers[0].op == "Relu":
+        for other in (twin.values[y] for y in node.inputs if y is not value and y.shape == value.shape):
+            return op.Max(x, op.Neg(op.Relu(other)))
+    return x
+
+
+def _reach(bits: int) -> float:
+    """Below the negative of this, an exponential is a small part of a step."""
+    return (bits + 4) * math.log(2)
+
+
+def limits_of(node: Node) -> Span | None:
+    """For a node that only keeps its operand within them."""
+    if node.op == "Clip" and all(limit.const or limit.omitted for limit in node.inputs[1:]):
+        return Span(single(node, "min", -math.inf), single(node, "max", math.inf))
+    return Span(0, math.inf) if node.op == "Relu" else None
+
+
+def _telling(node: Node, x: Value, bits: int) -> Span:
+    """Beyond this span of `x`, the node's result changes by a small part of a step at most."""
+    reach = _reach(bits)
+    is_gated = any(own is x and gate.operands[:1] == (x,) for own, gate in _gates(node))
+    match "Swish" if is_gated else node.op:
+        case "Sigmoid":
+            return Span(-reach, reach)
+        case "Tanh":
+            return Span(-reach / 2, reach / 2)
+        case "Swish" | "Softplus" | "Elu" | "Selu":
+            return Span(-reach, math.inf)
+        case "Gelu":
+            return Span(-reach / 2, math.inf)
+        case "Log" | "Sqrt":
+            return Span(0, math.inf)
+        case "HardSwish":
+            return Span(-3, math.inf)
+        case "HardSigmoid" if node["alpha"] > 0:
+            return Span(-node["beta"] / node["alpha"], (1 - node["beta"]) / node["alpha"])
+    return EVERYTHING
+
+
+def _gates(node: Node) -> Iterator[tuple[Value, Value]]:
+    return (pair for pair in either_way(node.output, "Mul") if pair[1].op == "Sigmoid")
+
+
+class Ranges:
+    """`hands_on` says whether a node's results are some of the numbers of this operand."""
+
+    def __init__(
+        self, nodes: Sequence[Node], seen: Mapping[Value, Histogram], hands_on: Callable[[Node, Value], bool]
+    ) -> None:
+        self._seen, self._hands_on = seen, hands_on
+        # The values that hold a mask, each with its span; and the noughts and ones from which masks are made.
+        self._masks: dict[Value, Span] = {}
+        self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
+        self._find_masks(nodes)
+        self._needed: dict[tuple[Value, int], Span] = {}
+        # Those whose few largest numbers are the ones that count.
+        self._ranked = set[Value]()
+        for value in _backwards(nodes):
+            self._follow(value)
+
+    def _follow(self, value: Value) -> None:
+        """After the results of its readers."""
+        for bits in _HEADROOM:
+            needs = [EVERYTHING] * value.is_output
+            for node in value.readers:
+                if self._hands_on(node, value):
+                    later = Span.around(self._needed.get((result, bits), EVERYTHING) for result in node.outputs)
+                    needs.append(later.within(limits_of(node) or EVERYTHING))
+                else:
+                    needs.append(_telling(node, value, bits))
+            self._needed[value, bits] = Span.around(needs)
+        if value.is_output or any(
+            node.op in ("Softmax", "LogSoftmax", "Exp")
+            or traits.has(node, Trait.RANKED)
+            or (self._hands_on(node, value) and not self._ranked.isdisjoint(node.outputs))
+            for node in value.readers
+        ):
+            self._ranked.add(value)
+
+    def _extremes(self, value: Value, below: float = math.inf) -> Span:
+        if value in self._seen:
+            return self._seen[value].extremes(below)
+        if value.const is None or value.dtype != DType.FLOAT:
+            return Span(0, 0)
+        numbers = value.numpy()
+        return extremes_of(numbers if below == math.inf else numbers[np.abs(numbers) < below])
+
+    def _find_masks(self, nodes: Sequence[Node]) -> None:
+        """By the constants too, since a feed may have no padding."""
+
+        def carries(node: Node) -> bool:
+            return node.op in _CARRY_MASKS or traits.has(node, Trait.MOVED)
+
+        def ends_in_softmax(value: Value) -> bool:
+            return value in leading and not value.is_output
+
+        leading = set[Value]()
+        for value in _backwards(nodes):
+            onward = (n.op == "Softmax" or (carries(n) and all(map(ends_in_softmax, n.outputs))) for n in value.readers)
+            if value.dtype == DType.FLOAT and value.readers and all(onward):
+                leading.add(value)
+        sources = (x for x in leading if not x.producer and max(map(abs, self._extremes(x))) >= _MASK)
+        masked = leading.intersection(traits.downstream(sources, lambda node, _: node.op != "Softmax"))
+        depths = dict[Value, float]()
+        for node in reversed(nodes):
+            operands = [value for value in node.inputs if value in masked]
+            if operands and node.op == "Softmax":
+                added = traits.reached(operands, lambda x: x.operands if x in masked and x.op == "Add" else ())
+                scores = Span.around(self._extremes(x, _MASK) for x in added).widened(_HEADROOM_OF_SCORES)
+                self._masks[operands[0]] = Span(scores.low - _BELOW_THE_SCORES, scores.high + _BELOW_THE_SCORES / 4)
+                depths[operands[0]] = _DEPTH * scores.width + 2 * _BELOW_THE_SCORES
+            elif operands:
+                depth = max(depths.get(result, 0) for result in node.outputs)
+                for other in (x for x in node.inputs if x not in masked and node.op in ("Mul", "Div")):
+                    if factor := scalar(other):
+                        depth *= abs(factor) ** (1 if node.op == "Div" else -1)
+                    else:
+                        self._flags.update(traits.upstream([other], Trait.ELEMENTWISE, Trait.MOVED))
+                for value in operands:
+                    depths[value] = depth = max(depths.get(value, 0), depth)
+                    self._masks[value] = Span(-depth, depth)
+
+    def span(self, value: Value, bits: int) -> Span:
+        """Its width is 0 or infinite if the feed does not show one."""
+        if mask := self._masks.get(value):
+            return self._extremes(value).within(mask) if value.const else mask
+        needed, seen = self._needed[value, bits], self._extremes(value)
+        if value.const:
+            return seen
+        if value in self._flags and max(map(abs, seen)) <= 1:
+            return _SIGNED_UNIT
+        if known := _RESULTS.get(value.op) or (traits.has(value.producer, Trait.BOUNDED) and _SIGNED_UNIT):
+            return known
+        expected = self._seen[value].expected(needed)
+        if not math.isfinite(expected.width):
+            return expected
+        if bits > 8 or value in self._ranked:
+            return expected.widened(_HEADROOM[bits]).within(needed)
+        return self._seen[value].closest(needed)
+
+
+def _backwards(nodes: Sequence[Node]) -> Iterator[Value]:
+    """Each value after the results of its readers."""
+    sources = dict.fromkeys(value for node in nodes for value in node.inputs if not value.producer)
+    return reversed([*sources, *(value for node in nodes for value in node.outputs)])

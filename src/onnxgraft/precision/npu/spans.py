@@ -1,0 +1,121 @@
+"""The numbers that codes stand for, and how a value's numbers are spread."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxgraft.ir import Array
+
+# Numbers are counted by their sign, their exponent and 4 more bits.
+_DROPPED_BITS, _BINS = 19, 1 << 13
+_SHARES_TRIED = 0.92 ** np.arange(40)
+_LEAST_STEP, _MANY_RUNS = 1e-30, 100
+
+
+class Grid(NamedTuple):
+    """A number is `(code - zero) * step`."""
+
+    bits: int
+    step: float
+    zero: int
+
+    @property
+    def span(self) -> "Span":
+        return Span(-self.zero * self.step, (2**self.bits - 1 - self.zero) * self.step)
+
+    @property
+    def operands(self) -> tuple[Array, Array]:
+        return np.array(self.step, np.float32), np.array(self.zero, f"uint{self.bits}")
+
+    def codes(self, numbers: Array) -> Array:
+        levels = np.rint(numbers.clip(*self.span) / np.float32(self.step)) + self.zero
+        return np.asarray(levels, f"uint{self.bits}")
+
+
+class Span(NamedTuple):
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, spans: Iterable["Span"]) -> "Span":
+        """It holds 0 too."""
+        lows, highs = zip((0, 0), *spans, strict=True)
+        return cls(min(lows), max(highs))
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def within(self, other: "Span") -> "Span":
+        return Span(*(min(max(end, other.low), other.high) for end in self))
+
+    def widened(self, share: float) -> "Span":
+        return Span(self.low - share * self.width, self.high + share * self.width)
+
+    def grid(self, bits: int) -> Grid:
+        """One that holds it. Steps of 16 bits are powers of two, so that a product's factor has few digits."""
+        low, high = Span.around([self])
+        step = max((high - low) / (2**bits - 1 - (low < 0 < high)), _LEAST_STEP)
+        step = 2.0 ** math.ceil(math.log2(step)) if bits > 8 else float(np.float32(step))
+        return Grid(bits, step, min(math.ceil(round(-low / step, 3)), 2**bits - 1))
+
+
+EVERYTHING = Span(-math.inf, math.inf)
+
+
+@functools.cache
+def _bins() -> tuple[Array, Array]:
+    """The middle of each, and its end that is further from 0."""
+    starts = np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS
+    with np.errstate(invalid="ignore"):
+        middles, ends = ((starts + (1 << _DROPPED_BITS) // n - 1).view(np.float32).astype(float) for n in (2, 1))
+    return np.where(np.isnan(middles), np.where(np.signbit(middles), -np.inf, np.inf), middles), ends
+
+
+class Histogram:
+    """Of one value, over some runs."""
+
+    def __init__(self) -> None:
+        self._counts, self._ends = np.zeros(_BINS, np.int64), list[Span]()
+
+    def add(self, numbers: Array) -> None:
+        self._counts += np.bincount(numbers.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        self._ends.append(extremes_of(numbers))
+
+    def extremes(self, below: float = math.inf) -> Span:
+        """Of the numbers that are smaller than that."""
+        if max(map(abs, whole := Span.around(self._ends))) < below or below == math.inf:
+            return whole
+        middles, ends = _bins()
+        return extremes_of(ends[(self._counts > 0) & (np.abs(middles) < below)])
+
+    def expected(self, needed: Span) -> Span:
+        """How far many more runs would reach, judging by how the extremes of these vary."""
+        seen, count = self.extremes().within(needed), len(self._ends)
+        if not math.isfinite(seen.width):
+            return seen
+        usual = np.median([span.within(needed) for span in self._ends], 0)
+        further = max(math.log(_MANY_RUNS / count), 0) / math.log(count + 1)
+        return Span(*(seen + (seen - usual) * further).tolist()).within(needed)
+
+    def closest(self, needed: Span) -> Span:
+        """The span in which 8 bits give the least squared error. The next run may be one that reaches further."""
+        seen, span, is_counted = self.extremes().within(needed), self.expected(needed), self._counts > 0
+        numbers, counts = _bins()[0][is_counted].clip(*seen), self._counts[is_counted]
+        stretched = numbers * np.where(numbers < 0, span.low / (seen.low or -1), span.high / (seen.high or 1))
+        numbers, counts = np.concatenate([numbers, stretched]), np.concatenate([counts, counts / len(self._ends)])
+        lows, highs = (end * _SHARES_TRIED[:, None] for end in span)
+        under, over = (gaps.clip(0) ** 2 @ counts for gaps in (lows - numbers, numbers - highs))
+        # A 0 is exact.
+        rounding = ((highs.T - lows) / 255) ** 2 / 12 * counts[np.abs(numbers) > _LEAST_STEP].sum()
+        low, high = np.unravel_index((under[:, None] + over + rounding).argmin(), rounding.shape)
+        return Span(lows[low].item(), highs[high].item())
+
+
+def extremes_of(numbers: Array) -> Span:
+    """With 0. NaN counts as infinite."""
+    low, high = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+    return EVERYTHING if math.isnan(low) else Span(low, high)

@@ -1,0 +1,157 @@
+"""Writing the pairs around each node, into a copy of the model."""
+
+from collections.abc import Container, Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxgraft.ir import Array, Node, Value
+from onnxgraft.ops import Builder
+from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, is_mover
+from onnxgraft.precision.npu.ranges import limits_of
+from onnxgraft.precision.npu.spans import Grid, Span
+from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
+from onnxgraft.precision.twin import Twin
+from onnxgraft.targets import Npu
+
+# A sum has 32 bits, of which the bias may take so much.
+_LARGEST_BIAS = 2.0**30
+
+
+class Plan(NamedTuple):
+    # Those of each node's activations. A node that is missing stays in float.
+    bits: Mapping[Node, int]
+    # The products whose second operand is given in two terms of 8 bits.
+    doubled: Container[Node]
+
+
+def rounded(op: Builder, x: Value, grid: Grid) -> Value:
+    step, zero = map(op.constant, grid.operands)
+    return op.DequantizeLinear(op.QuantizeLinear(x, step, zero), step, zero)
+
+
+def constant(op: Builder, value: Value, grid: Grid) -> Value:
+    codes = op.constant(grid.codes(value.numpy()))
+    codes.name = f"{value.name}.codes"
+    return op.DequantizeLinear(codes, *grid.operands)
+
+
+class Writer:
+    def __init__(self, twin: Twin, layout: Layout, weights: Iterable[Weights], plan: Plan) -> None:
+        self._twin, self._layout, self._plan = twin, layout, plan
+        self._weights = {node: one for one in weights for node in one.nodes}
+        # What stands for each value of the typed model, and the grid on which it lies.
+        self._now, self._grids = dict(twin.values), dict[Value, Grid]()
+        self._made: dict[Hashable, Value] = {}
+        self._terms: dict[Weights, list[Rounded]] = {}
+
+    def write(self) -> None:
+        for node in self._layout.nodes:
+            op, bits = self._twin.builder(node), self._plan.bits.get(node)
+            results = self._on_integers(op, node, bits) if bits else self._in_float(op, node)
+            self._now.update(zip(node.outputs, results, strict=True))
+        for value in (value for node in self._layout.nodes for value in node.outputs if value.is_used):
+            # Inner values that are measured keep their names too.
+            if value.is_output:
+                self._twin.values[value].replace_with(self._apart(value))
+
+    def _apart(self, output: Value) -> Value:
+        value = self._now[output]
+        return Builder(self._twin.model.graph).like(value.node, *value.operands).output if value.is_output else value
+
+    def _like(self, op: Builder, node: Node, operands: Mapping[int, Value]) -> list[Value]:
+        inputs = [None if x.omitted else self._now[x] for x in node.inputs] + [None] * (max(operands, default=0) + 1)
+        inputs = [operands.get(place, x) for place, x in enumerate(inputs)]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return list(op.like(node, *inputs).outputs)
+
+    def _in_float(self, op: Builder, node: Node) -> list[Value]:
+        """The runtime would put a node that stands between pairs on integers, and round its weights."""
+        x = next((value for value in node.inputs if value in self._grids), None)
+        if x is None or is_mover(node) or not floats_of(node.outputs):
+            return self._like(op, node, {})
+        return self._like(op, node, {node.inputs.index(x): op.Max(self._now[x], self._now[x])})
+
+    def _grid(self, value: Value, bits: int) -> Grid:
+        span = self._layout.ranges.span(value, bits) if value.const else self._layout.group_of[value].spans[bits]
+        return span.grid(bits)
+
+    def _operand(self, op: Builder, value: Value, grid: Grid) -> Value:
+        if self._grids.get(value) == grid:
+            return self._now[value]
+        if (value, grid) not in self._made:
+            self._made[value, grid] = constant(op, value, grid) if value.const else rounded(op, self._now[value], grid)
+        return self._made[value, grid]
+
+    def _on_integers(self, op: Builder, node: Node, bits: int) -> list[Value]:
+        grids = {value: self._grid(value, bits) for value in floats_of(node.outputs)}
+        self._grids |= grids
+        own, data = next(iter(grids.values()), None), data_of(node)
+        wanted = {x: own if own and x.const and is_mover(node) else self._grid(x, bits) for x in data}
+        places = range(1) if node in self._weights or node.op == "MatMul" else range(len(node.inputs))
+        operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
+        if bits == 16 and Npu.fuses_wrongly(node):
+            operands[0] = rounded(op, operands[0], wanted[data[0]]._replace(zero=wanted[data[0]].zero ^ 1))
+        if own and (limits := limits_of(node)) and own.span.within(limits) == own.span and wanted[data[0]] == own:
+            return [operands[0]]
+        if own and (node in self._weights or node.op == "MatMul"):
+            terms = self._weighted(op, node, wanted[data[0]]) if node in self._weights else self._factors(op, node)
+            products = [self._like(op, node, operands | term) for term in terms]
+            return [self._summed(op, [first for first, *_ in products], own), *products[0][1:]]
+        results = zip(node.outputs, self._like(op, node, operands), strict=True)
+        return [rounded(op, new, grids[old]) if old in grids else new for old, new in results]
+
+    @staticmethod
+    def _summed(op: Builder, products: list[Value], grid: Grid) -> Value:
+        """The first of two has room beyond the ends of their sum, and the second lies about 0."""
+        if len(products) == 1:
+            return rounded(op, products[0], grid)
+        first, rest = Grid(16, 2 * grid.step, 2**14 + grid.zero // 2), Grid(16, grid.step, 2**15)
+        return rounded(op, op.Add(rounded(op, products[0], first), rounded(op, products[1], rest)), grid)
+
+    def _factors(self, op: Builder, node: Node) -> list[dict[int, Value]]:
+        """The second operand of a MatMul has 8 bits, whatever the first has."""
+        value = node.inputs[1]
+        if node not in self._plan.doubled:
+            return [{1: self._operand(op, value, self._grid(value, 8))}]
+        wide = self._grid(value, 16)
+        exact, narrow = self._operand(op, value, wide), self._layout.group_of[value].spans[16].grid(8)
+        first, left = rounded(op, exact, narrow), Span(-narrow.step, narrow.step)
+        rest = rounded(op, op.Sub(exact, rounded(op, first, wide)), left.grid(16))
+        return [{1: first}, {1: rounded(op, rest, left.grid(8))}]
+
+    def _weighted(self, op: Builder, node: Node, incoming: Grid) -> list[dict[int, Value]]:
+        weights = self._weights[node]
+        terms = self._terms.get(weights) or self._terms.setdefault(weights, self._terms_of(weights))
+        for number, term in enumerate(terms):
+            if (weights, number) not in self._made:
+                codes = op.constant(term.codes)
+                codes.name = f"{weights.value.name}.{'rest' if number else 'codes'}"
+                self._made[weights, number] = op.DequantizeLinear(codes, term.scales, term.zeros, axis=term.axis)
+        operands = [{1: self._made[weights, number]} for number in range(len(terms))]
+        if (bias := weights.bias(node, None if terms[1:] else terms[0])) is not None:
+            for operand, term, share in zip(operands, terms, (1, 0), strict=False):
+                operand[2] = _bias(op, bias * share, term.scales * np.float32(incoming.step))
+        return operands
+
+    def _terms_of(self, weights: Weights) -> list[Rounded]:
+        """A sum counts in steps of the products. They must not be so small that the bias or the factor is lost."""
+        doubled = self._plan.doubled
+        nodes = {node: self._plan.bits[node] for node in weights.nodes if node in self._plan.bits}
+
+        def least(share_of_bias: int) -> Array:
+            each = []
+            for node, bits in nodes.items():
+                bias = np.abs(given.numpy()).ravel() * share_of_bias if (given := bias_of(node)) else np.zeros(1)
+                for_factor = Npu.least_factors[bits] * self._grid(node.output, bits).step * (1 + (node in doubled))
+                each.append(np.maximum(bias / _LARGEST_BIAS, for_factor) / self._grid(node.inputs[0], bits).step)
+            return np.asarray(np.max(np.broadcast_arrays(*each), 0))
+
+        first = weights.rounded(has_narrow_input=8 in nodes.values()).no_finer_than(least(1))
+        return [first, weights.rest(first).no_finer_than(least(0))] if weights.nodes[0] in doubled else [first]
+
+
+def _bias(op: Builder, bias: Array, steps: Array) -> Value:
+    codes = np.rint(bias / steps).clip(-(2**31), 2**31 - 1).astype(np.int32)
+    return op.DequantizeLinear(codes, steps, axis=0 if steps.ndim else None)
