@@ -13,7 +13,7 @@ from onnxgraft.targets import CPU
 from tests.support.oracle import operators
 from tests.support.random_graphs import assert_agrees, cases, properties, quick, random_case
 from tests.support.random_graphs.arithmetic import scales_and_shifts
-from tests.support.random_graphs.narrowing import NARROWING
+from tests.support.random_graphs.narrowing import NARROWING, the_emulator_agrees
 from tests.support.random_graphs.networks import random_network
 from tests.support.random_graphs.rare import RARE
 
@@ -51,9 +51,15 @@ def test_a_wrong_rule_is_found_out():
             assert_agrees(onnxgraft.optimize(case.model, rules=[add_nothing]), case)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(48))
 def test_quantising(seed):
     NARROWING[seed % len(NARROWING)](random_network(seed))
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("seed", range(40))
+def test_the_compiler_of_an_npu(seed):
+    the_emulator_agrees(random_network(seed))
 
 
 def test_each_form_is_chosen_often_enough():

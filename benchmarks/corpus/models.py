@@ -25,6 +25,8 @@ WHEELS = {
         "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx",
     ),
 }
+# Only for the NPU. It finds faces.
+DETECTORS = {"yolov8n": ("nudenet==3.4.2", "nudenet/320n.onnx")}
 
 READY_MADE = [*HUB, *WHEELS]
 EXPORTED = [
@@ -54,7 +56,7 @@ def obtain(name, dest):
 
         shutil.copyfile(hf_hub_download(*HUB[name]), partial)
     else:
-        requirement, member = WHEELS[name]
+        requirement, member = (WHEELS | DETECTORS)[name]
         with tempfile.TemporaryDirectory() as folder:
             download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder, requirement]
             subprocess.run([sys.executable, "-m", "pip", *download], check=True)

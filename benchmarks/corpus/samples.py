@@ -47,6 +47,14 @@ def photo(rng, index, size=224):
     return ((np.asarray(crop) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
 
 
+def portrait(rng, index, size=320):
+    """A random square that has a face in it, from 0 to 1."""
+    image = Image.fromarray((data.astronaut, data.camera)[index % 2]()).convert("RGB")
+    side = int(image.width * rng.uniform(0.6, 1))
+    left, top = rng.uniform(0, image.width - side, 2) * [1, 0.3]
+    return np.asarray(image.crop((left, top, left + side, top + side)).resize((size, size))).transpose(2, 0, 1) / 255
+
+
 def printed(rng, lines, height, width):
     """Dark text on light paper, from -1 to 1."""
     page = Image.new("RGB", (width, height), tuple(rng.integers(190, 256, 3)))
@@ -91,6 +99,8 @@ def sample(models, clips, name, index):
         return {"input_ids": whisper_transcript(decoder, states), "encoder_states": states}
     if name == "resnet18_bn":
         return {"image": np.stack([photo(rng, index + k) for k in range(2)]).astype(np.float32)}
+    if name == "yolov8n":
+        return {"images": portrait(rng, index)[None].astype(np.float32)}
     if name == "ppocr_rec":
         return {"x": np.stack([printed(rng, [text[at : at + 22]], 48, 320) for at in (0, 40)]).astype(np.float32)}
     raise KeyError(f"no samples for model {name!r}")

@@ -20,9 +20,9 @@ from onnxgraft.measuring.values import typed
 from onnxgraft.ops import Builder
 from onnxgraft.precision.fit import Setting
 from onnxgraft.precision.npu.layout import Layout, floats_of
-from onnxgraft.precision.npu.spans import Histogram
+from onnxgraft.precision.npu.spans import Grid, Histogram
 from onnxgraft.precision.npu.weights import Weights
-from onnxgraft.precision.npu.writing import Plan, Writer
+from onnxgraft.precision.npu.writing import Plan, Writer, rounded
 from onnxgraft.precision.observing import NOTHING_OBSERVED
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Npu
@@ -32,6 +32,7 @@ from tests.support.emulator import emulated
 SHAPES = (8,), (4, 8), (1, 4, 8), (1, 4, 6, 8), (1, 4, 4, 6, 8)
 # The error that is allowed, as a share of the result's range.
 _NEAR = {8: 1.5 / 255, 16: 0.25 / 255, FLOATS: 0.25 / 255}
+_BESIDE = {"beside": np.ones((1, 4, 6, 8), np.float32)}
 _WHOLE, _PLACES = ("int64", "int32"), ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 
 
@@ -181,6 +182,15 @@ def drafted(case, shape):
     return None
 
 
+def _beside_a_product(model):
+    """Some nodes in float compile only while they are alone."""
+    op, grid = Builder(model.graph), Grid(8, 0.1, 128)
+    model.graph.inputs += (x := Value("beside", DType.FLOAT, _BESIDE["beside"].shape),)
+    weights = op.DequantizeLinear(np.ones((8, 4, 1, 1), np.int8), np.float32(0.1), np.int8(0))
+    model.graph.outputs += (rounded(op, op.Conv(rounded(op, x, grid), weights), grid),)
+    return model
+
+
 def agrees(draft, bits):
     known, target = typed(draft.model), _TakingAll()
     arrays = draft.feed | {f"y{number}": data for number, data in enumerate(draft.results)}
@@ -189,11 +199,11 @@ def agrees(draft, bits):
         histogram.add(arrays[value.name].ravel())
     layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen), Twin(known, draft.model)
     weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), ()))
-    Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), ())).write()
-    result = twin.finished()
+    Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), (), ())).write()
+    result = _beside_a_product(twin.finished())
     expected, got = (
-        _run(result, draft.feed)[0],
-        emulated(result.to_proto().SerializeToString()).run(None, draft.feed)[0],
+        _run(result, draft.feed | _BESIDE)[0],
+        emulated(result.to_proto().SerializeToString()).run(None, draft.feed | _BESIDE)[0],
     )
     if expected.dtype.kind != "f":
         return np.mean(expected == got) > 0.95

@@ -143,7 +143,8 @@ def conv_transpose_shape(node: Node, facts: Facts) -> Sizes:
 def pool_shape(node: Node, facts: Facts) -> Sizes:
     batch, channels, *space = _ranked(node.inputs[0], 3)
     sizes: list[Dim | None] = []
-    for size, (reach, stride, padding) in zip(space, _per_axis(node, len(space), node["kernel_shape"]), strict=True):
+    for axis, (reach, stride, padding) in enumerate(_per_axis(node, len(space), node["kernel_shape"])):
+        size, before = space[axis], node["pads"][axis] if padding else 0
         slack = size + padding - reach
         if _is_same(node):
             sizes.append((size + stride - 1) // stride if set(node["dilations"] or [1]) == {1} else None)
@@ -154,8 +155,9 @@ def pool_shape(node: Node, facts: Facts) -> Sizes:
         elif not node["ceil_mode"]:
             sizes.append(slack // stride + 1)
         else:  # and on a last window that starts in the padding
+            last = (slack + stride - 1) // stride
             inside = dims.at_most(stride + padding, reach) or slack % stride == 0 == padding
-            sizes.append((slack + stride - 1) // stride + 1 if inside else None)
+            sizes.append(last + 1 if inside or dims.at_most(last * stride + 1, size + before) else None)
     return batch, channels, *sizes
 
 

@@ -29,7 +29,7 @@ def needing_float(typed: Model, ranges: Mapping[Value, Range]) -> set[Node]:
     values = [
         v for v in dict.fromkeys(v for node in nodes for v in (*node.inputs, *node.outputs)) if v.dtype == DType.FLOAT
     ]
-    unfit = {value for value in values if not _fits(_peak(value.const) if value.const else _extent(ranges.get(value)))}
+    unfit = {x for x in values if not (_fits(_peak(x.const)) if x.const else fits_half(ranges.get(x)))}
     unfit |= _carried(value for value in unfit if value.const and _peak(value.const) > HALF_MAX)
     unfit |= _carried((node.output for node in nodes if _grows(node)), _REACH)
     unfit.update(value for node in nodes for value in _stream_into(node))
@@ -48,10 +48,10 @@ def _peak(tensor: Tensor) -> float:
     return max((float(piece.max(initial=0, where=np.isfinite(piece))) for piece in _sizes(tensor)), default=0)
 
 
-def _extent(limits: Range | None) -> float:
+def fits_half(limits: Range | None) -> bool:
     """With the margin, towards the end of float16 that is nearer."""
     largest = max(limits.high, -limits.low) if limits else 0
-    return largest * _MARGIN if largest > 1 else largest / _MARGIN
+    return _fits(largest * _MARGIN if largest > 1 else largest / _MARGIN)
 
 
 def _fits(size: float) -> bool:

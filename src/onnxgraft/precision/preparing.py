@@ -35,12 +35,8 @@ def prepared(source: Model, opset: int, target: Target, *, for_integers: bool, s
     raised = opset if opset > source.opsets.get("", 0) else None
     rules += [make_pairs_unsigned] * (raised is not None and raised >= _OPSET_OF_OUTPUT_TYPES)
     model = optimized(source.copy, Options(opset=raised, rules=rules, skip=skip, keeps=is_kept))
-    if (
-        for_integers
-        and any(node.op == "Conv" for node in model.walk())
-        and (upsetting := [node for node in model.graph.walk() if not node.is_opaque and target.upsets_codes(node)])
-    ):
-        _respell(model, upsetting)
+    if for_integers and any(node.op == "Conv" for node in model.walk()):
+        respell_for_codes(model, target)
     return model.copy()
 
 
@@ -62,8 +58,10 @@ def streamlined(source: Model, tokens: TokenInputs) -> Model:
     return model
 
 
-def _respell(model: Model, nodes: Sequence[Node]) -> None:
+def respell_for_codes(model: Model, target: Target) -> None:
     """Without the attribute that upsets the runtime. Where that cannot be done, no convolution is calibrated."""
+    if not (nodes := [node for node in model.graph.walk() if not node.is_opaque and target.upsets_codes(node)]):
+        return
     with inferring(model.graph, model.functions, needed) as inference:
         inference.run(model.graph)
         for node in nodes:

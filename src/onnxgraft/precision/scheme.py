@@ -87,8 +87,7 @@ class Scheme(NamedTuple):
         scales = scales.astype(self.scale_type.numpy).astype(np.float32)
         scales = np.maximum(scales, np.float32(max(float(np.finfo(self.scale_type.numpy).smallest_subnormal), _TINY)))
         if self.digits:
-            fractions, exponents = np.frexp(scales)
-            scales = np.ldexp(np.ceil(fractions * 2**self.digits), exponents - self.digits)
+            scales = rounded_up(scales, self.digits)
         zeros = np.minimum(np.rint(-low / scales), self.limits[1]) if self.has_zero_point else np.zeros_like(scales)
         return Grid(scales, zeros)
 
@@ -159,3 +158,9 @@ def _cancelling(covariance: Array) -> tuple[Array, Array]:
     """The shares, and the variance of each input that the later ones do not explain."""
     upper = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
     return np.asarray(upper / np.diag(upper), np.float32), np.diag(upper) ** 2
+
+
+def rounded_up(numbers: Array, digits: int) -> Array:
+    """To so many binary digits."""
+    fractions, exponents = np.frexp(numbers)
+    return np.asarray(np.ldexp(np.ceil(fractions * 2**digits), exponents - digits))

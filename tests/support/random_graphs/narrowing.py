@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 import onnxgraft
+from tests.support.emulator import emulated
 from tests.support.oracle import graphs
 
 _BUDGETS = {"int8": 0.05, "int4": 0.2}
@@ -18,6 +19,8 @@ _BUDGETS = {"int8": 0.05, "int4": 0.2}
 _CHANCE = 1.5
 # About the relative error that each type gives a layer.
 _ROUNDING = {"int8": 0.015, "int4": 0.1, "float16": 0.001}
+# The blocks that an NPU cannot take, and what the message says.
+_REFUSED = {"in_a_branch": "no control flow", "quantized_already": "quantised already"}
 
 
 def optimised_run(model, feeds):
@@ -60,7 +63,8 @@ def _quantized(network, **options):
         result = onnxgraft.quantize(network.model, **options)
     assert not [warning for warning in warned if "given up" in str(warning.message)], warned[0].message
     onnx.checker.check_model(result, full_check=True)
-    assert (result.graph.input, result.graph.output) == (network.model.graph.input, network.model.graph.output)
+    if options.get("target") != "npu":  # which fixes the sizes
+        assert (result.graph.input, result.graph.output) == (network.model.graph.input, network.model.graph.output)
     return result
 
 
@@ -130,10 +134,36 @@ def kept_weights_stay(network):
     assert any(np.array_equal(np.sort(data, None), np.sort(numpy_helper.to_array(kept), None)) for data in stored)
 
 
+def _for_an_npu(network):
+    """None where it is rightly refused."""
+    try:
+        return _quantized(network, target="npu", feed=network.feeds(8))
+    except onnxgraft.GraftError as error:
+        assert any(block in network.blocks and words in str(error) for block, words in _REFUSED.items()), error
+        return None
+
+
+def budget_holds_on_an_npu(network):
+    if result := _for_an_npu(network):
+        fresh = _fresh(network, 8)
+        error = _error(network, optimised_run(network.model, fresh), optimised_run(result, fresh))
+        assert error <= _CHANCE * _BUDGETS["int8"], f"it is {error:.1%} off"
+
+
+def the_emulator_agrees(network):
+    """It needs onnxruntime-qnn."""
+    if result := _for_an_npu(network):
+        fresh, session = _fresh(network, 2), emulated(result.SerializeToString(), is_whole=False)
+        expected, on_npu = optimised_run(network.model, fresh), np.stack([session.run(None, x)[0] for x in fresh])
+        here, there = (_error(network, expected, got) for got in (optimised_run(result, fresh), on_npu))
+        assert there <= 1.3 * here + 0.02, f"it is {there:.1%} off, and {here:.1%} on the CPU"
+
+
 NARROWING = (
     budget_holds_on_fresh_inputs,
     safe_without_a_feed,
     roughest_forms_hold_on_hard_inputs,
     float16_holds_on_a_gpu,
     kept_weights_stay,
+    budget_holds_on_an_npu,
 )

@@ -62,7 +62,7 @@ def balance(twin: Twin, channels: Mapping[Node, Channels]) -> None:
         scales = raised(np.max([np.maximum(found.high, -found.low) for found in seen], 0))
         # A depthwise convolution has a scale for each channel, so it can take all.
         if columns := [np.abs(_by_channel(*x)).max((1, 3)).ravel() for x in readers if x[0].groups < x[0].channels]:
-            scales = np.sqrt(scales / raised(np.max([sizes / (sizes.max() or 1) for sizes in columns], 0)))
+            scales = scales / np.sqrt(raised(scales * np.max([sizes / (sizes.max() or 1) for sizes in columns], 0)))
         scales = (scales / np.median(scales)).astype(np.float32)
         for source in (twin.nodes[source] for source in region.sources):
             for place, value in ((at, x) for at, x in enumerate(source.inputs) if at and not x.omitted):

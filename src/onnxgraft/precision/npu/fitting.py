@@ -4,24 +4,27 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from onnxgraft.errors import GraftError
-from onnxgraft.ir import Node
+from onnxgraft.ir import Node, Value
 from onnxgraft.lowerings import LOWERINGS
-from onnxgraft.measuring.values import typed
+from onnxgraft.measuring.values import bytes_in, giving, typed
 from onnxgraft.model import Model
 from onnxgraft.ops import traits
+from onnxgraft.ops.effects import has_side_effects
 from onnxgraft.opsets.conversion import spell_out
 from onnxgraft.passes.optimizing import Options, optimized
 from onnxgraft.passes.selection import CORE_WORK
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.npu import respelling
-from onnxgraft.precision.preparing import cut_weights_apart, drop_leading_ones, project_by_matmul
+from onnxgraft.precision.preparing import cut_weights_apart, drop_leading_ones, project_by_matmul, respell_for_codes
 from onnxgraft.precision.twin import Twin
 from onnxgraft.rewrite import Rule, RuleBuilder
 from onnxgraft.rewrite.rule import Replacement
+from onnxgraft.runtime.session import Session
 from onnxgraft.targets import Npu
 
 # The first has codes of 16 bits, and the second RMSNormalization, whose squares would not fit those.
 _OPSET, _OPSET_OF_RMS = 21, 23
+_LARGEST_FOLDED = 1 << 26
 
 
 def fitted(source: Model, sizes: Mapping[str, Sequence[int]], target: Npu, skip: Sequence[str]) -> Model:
@@ -31,13 +34,31 @@ def fitted(source: Model, sizes: Mapping[str, Sequence[int]], target: Npu, skip:
     model = optimized(source.copy, options)
     for node in (node for node in model.graph.nodes if node.subgraphs):
         raise GraftError(f"{node} depends on the data, and an NPU has no control flow; `extract` cuts out its parts")
-    twin = Twin(typed(model), model)
+    twin = Twin(typed(model := _folded(model)), model)
     lacking = (new for old, new in twin.nodes.items() if _lacks(target, old) and old.op not in LOWERINGS)
     spell_out(twin.model, [node for node in lacking if node.signature and node.signature.has_definition])
     opset = _OPSET_OF_RMS if any(node.op == "RMSNormalization" for node in model.walk()) else _OPSET
     model = optimized(twin.model.copy, Options(opset, skip=[*skip, "fuse-*"], keeps=is_kept))
+    respell_for_codes(model, target)
     own = *respelling.RULES, *_lowerings(target)
     return optimized(model.copy, Options(rules=own, only=[*CORE_WORK, "compose-reshapes"], keeps=is_kept)).copy()
+
+
+def _folded(model: Model) -> Model:
+    """The optimiser leaves what would make the file larger, or what runtimes compute differently. An NPU cannot."""
+    twin, fixed = Twin(typed(model), model), set[Value]()
+    for node in twin.nodes:
+        is_fixed = all(x.const or x.omitted or x in fixed for x in node.inputs) and not has_side_effects(node)
+        if is_fixed and not is_kept(node) and all(0 < bytes_in(x) <= _LARGEST_FOLDED for x in node.outputs):
+            fixed.update(node.outputs)
+    last = [x for x in twin.values if x in fixed and not all(fixed.issuperset(n.outputs) for n in x.readers)]
+    if not (last := [value for value in last if not value.is_output]):
+        return model
+    constants = giving(model, [value.name for value in last])
+    constants.graph.inputs = []
+    for value, data in zip(last, Session(constants, isolated=True).run({}).values(), strict=True):
+        twin.values[value].replace_with(twin.model.graph.add_constant(data, value.name))
+    return twin.finished()
 
 
 def _lacks(target: Npu, node: Node) -> bool:

@@ -68,7 +68,7 @@ class Layout:
         self.nodes, self._target = nodes, target
         # The nodes that stay in float, each with the reason.
         self.floating = {node: reason for node in nodes if (reason := self._objection(node))}
-        ends = (value for node in nodes if node not in self.floating for value in self.ends(node))
+        ends = (value for node in nodes if has_fixed_sizes(node) for value in self.ends(node))
         varying = [value for value in dict.fromkeys(ends) if not value.const]
         self.ranges = Ranges(nodes, observe(varying), _hands_on)
         for node in (node for node in nodes if node not in self.floating):

@@ -15,14 +15,15 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Kind, Trait
 from onnxgraft.precision.fit import Setting
+from onnxgraft.precision.half_limits import fits_half, needing_float
 from onnxgraft.precision.keeping import unmarked
 from onnxgraft.precision.layers import Left
 from onnxgraft.precision.npu.balancing import balance
-from onnxgraft.precision.npu.layout import Group, Layout, data_of, has_fixed_sizes
+from onnxgraft.precision.npu.layout import Group, Layout, data_of, has_fixed_sizes, is_mover
 from onnxgraft.precision.npu.ranges import histograms
 from onnxgraft.precision.npu.weights import Weights, use_of
 from onnxgraft.precision.npu.writing import Plan, Writer, constant, rounded
-from onnxgraft.precision.observing import Observations, observe
+from onnxgraft.precision.observing import Observations, Range, observe
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung, Search
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import NPU, Npu
@@ -67,6 +68,19 @@ def multiply_adds(node: Node) -> float:
     return size * first[-1] if isinstance(first[-1], int) else 0
 
 
+def _unfit_for_half(known: Model, layout: Layout, target: Npu) -> set[Node]:
+    """An NPU computes floats in float16, which the error that we measure does not show. These need the CPU for it."""
+    ranges = {x: Range(*layout.ranges.extremes(x)) for node in layout.nodes for x in Layout.ends(node)}
+    delicate = needing_float(known, ranges)
+
+    def is_fit(node: Node) -> bool:
+        holds = all(fits_half(ranges[x]) for x in Layout.ends(node))
+        is_exact = is_mover(node) or not Layout.ends(node)
+        return has_fixed_sizes(node) and target.takes(node, FLOATS) and holds and (is_exact or node not in delicate)
+
+    return {node for node in layout.nodes if not is_fit(node)}
+
+
 class NpuNarrowing:
     worth_of_time, is_cheap_to_probe = 2.0, False
 
@@ -85,6 +99,7 @@ class NpuNarrowing:
         )
         setting = Setting(target, observed(self._typed, base, _ROWS_FOR_FEEDBACK), (), ())
         self._weights = Weights.all_of((node for node in layout.nodes if node not in layout.floating), setting)
+        self._unfit_for_half = _unfit_for_half(self._typed, layout, target)
         self.left: list[Left] = []
         self._whole = [*map(self._ladder_of_group, layout.groups), *map(self._ladder_of_weights, self._weights)]
         self.ladders = self._whole
@@ -139,7 +154,8 @@ class NpuNarrowing:
                 bits.update(dict.fromkeys(group.movers, 16))
         given_up = {node for group, form in groups.items() if form == AS_IT_WAS for node in group.nodes + group.movers}
         given_up.update(node for one, form in weights.items() if form == AS_IT_WAS for node in one.nodes)
-        return Plan({node: width for node, width in bits.items() if node not in given_up}, doubled)
+        bits = {node: width for node, width in bits.items() if node not in given_up}
+        return Plan(bits, doubled, self._unfit_for_half.difference(bits))
 
     def built(self, choice: Choice) -> Model:
         twin = Twin(self._typed, self._base)
@@ -174,7 +190,7 @@ class NpuNarrowing:
         return twin.finished()
 
     def placement(self, choice: Choice) -> Placement:
-        (bits, doubled), nodes, reasons = self._plan(choice), self._layout.nodes, self._layout.floating
+        (bits, doubled, on_cpu), nodes, reasons = self._plan(choice), self._layout.nodes, self._layout.floating
         products = [node for node in nodes if traits.multiplies(node)]
         forms = Counter(
             AS_IT_WAS if node not in bits else DOUBLED if node in doubled else NARROW if bits[node] == 8 else WIDE
@@ -182,9 +198,8 @@ class NpuNarrowing:
         )
         narrow = sum(multiply_adds(node) for node in products if bits.get(node) == 8)
         floating = [
-            Floating(unmarked(node.name or node.output.name), is_on_cpu, reasons.get(node, "the budget needs it"))
+            Floating(unmarked(node.name or node.output.name), node in on_cpu, reasons.get(node, "the budget needs it"))
             for node in nodes
-            if node not in bits
-            if (is_on_cpu := not (has_fixed_sizes(node) and self._target.takes(node, FLOATS))) or Layout.ends(node)
+            if node in on_cpu or (node not in bits and Layout.ends(node))
         ]
         return Placement(forms, narrow / (sum(map(multiply_adds, products)) or np.inf), floating)

@@ -19,9 +19,11 @@ from onnxgraft.precision.observing import flat, tapped_runs
 from onnxgraft.precision.twin import Twin
 
 _BYTES_AT_ONCE = 1 << 28
-# Other inputs reach further than the feed, so this share of a span is added at both ends. 16 bits can spare much.
-_HEADROOM = {8: 0.05, 16: 0.5}
+# Other inputs reach further than the feed, so this share of a span is added at both ends.
+_HEADROOM = {8: 0.05, 16: 0.1}
 _UNIT, _SIGNED_UNIT = Span(0, 1), Span(-1, 1)
+# In it, 1 is a whole number of steps.
+_FLAGS = Span(-127 / 64, 127 / 64)
 _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
 # Larger numbers on their way to a Softmax are masks. One that is so far below all scores has the same effect.
 _MASK, _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 5e3, 16, 3, 0.25
@@ -132,7 +134,7 @@ class Ranges:
         ):
             self._ranked.add(value)
 
-    def _extremes(self, value: Value, below: float = math.inf) -> Span:
+    def extremes(self, value: Value, below: float = math.inf) -> Span:
         if value in self._seen:
             return self._seen[value].extremes(below)
         if value.const is None or value.dtype != DType.FLOAT:
@@ -154,22 +156,22 @@ class Ranges:
             onward = (n.op == "Softmax" or (carries(n) and all(map(ends_in_softmax, n.outputs))) for n in value.readers)
             if value.dtype == DType.FLOAT and value.readers and all(onward):
                 leading.add(value)
-        sources = (x for x in leading if not x.producer and max(map(abs, self._extremes(x))) >= _MASK)
+        sources = (x for x in leading if not x.producer and max(map(abs, self.extremes(x))) >= _MASK)
         masked = leading.intersection(traits.downstream(sources, lambda node, _: node.op != "Softmax"))
         depths = dict[Value, float]()
         for node in reversed(nodes):
             operands = [value for value in node.inputs if value in masked]
             if operands and node.op == "Softmax":
                 added = traits.reached(operands, lambda x: x.operands if x in masked and x.op == "Add" else ())
-                scores = Span.around(self._extremes(x, _MASK) for x in added).widened(_HEADROOM_OF_SCORES)
+                scores = Span.around(self.extremes(x, _MASK) for x in added).widened(_HEADROOM_OF_SCORES)
                 self._masks[operands[0]] = Span(scores.low - _BELOW_THE_SCORES, scores.high + _BELOW_THE_SCORES / 4)
                 depths[operands[0]] = _DEPTH * scores.width + 2 * _BELOW_THE_SCORES
             elif operands:
                 depth = max(depths.get(result, 0) for result in node.outputs)
-                for other in (x for x in node.inputs if x not in masked and node.op in ("Mul", "Div")):
-                    if factor := scalar(other):
+                for other in (x for x in node.inputs if x not in masked and node.op in ("Mul", "Div", "Where")):
+                    if (factor := scalar(other)) and node.op != "Where":
                         depth *= abs(factor) ** (1 if node.op == "Div" else -1)
-                    else:
+                    elif node.op != "Where" or other is node.inputs[0]:
                         self._flags.update(traits.upstream([other], Trait.ELEMENTWISE, Trait.MOVED))
                 for value in operands:
                     depths[value] = depth = max(depths.get(value, 0), depth)
@@ -178,12 +180,12 @@ class Ranges:
     def span(self, value: Value, bits: int) -> Span:
         """Its width is 0 or infinite if the feed does not show one."""
         if mask := self._masks.get(value):
-            return self._extremes(value).within(mask) if value.const else mask
-        needed, seen = self._needed[value, bits], self._extremes(value)
+            return self.extremes(value).within(mask) if value.const else mask
+        needed, seen = self._needed[value, bits], self.extremes(value)
         if value.const:
             return seen
         if value in self._flags and max(map(abs, seen)) <= 1:
-            return _SIGNED_UNIT
+            return _FLAGS
         if known := _RESULTS.get(value.op) or (traits.has(value.producer, Trait.BOUNDED) and _SIGNED_UNIT):
             return known
         expected = self._seen[value].expected(needed)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Array
+from onnxgraft.precision.scheme import rounded_up
+from onnxgraft.targets import Npu
 
 # Numbers are counted by their sign, their exponent and 4 more bits.
 _DROPPED_BITS, _BINS = 19, 1 << 13
@@ -56,11 +58,11 @@ class Span(NamedTuple):
         return Span(self.low - share * self.width, self.high + share * self.width)
 
     def grid(self, bits: int) -> Grid:
-        """One that holds it. Steps of 16 bits are powers of two, so that a product's factor has few digits."""
+        """One that holds it. Its step has few digits, so that the factor of a product with 16 bits has few."""
         low, high = Span.around([self])
         step = max((high - low) / (2**bits - 1 - (low < 0 < high)), _LEAST_STEP)
-        step = 2.0 ** math.ceil(math.log2(step)) if bits > 8 else float(np.float32(step))
-        return Grid(bits, step, min(math.ceil(round(-low / step, 3)), 2**bits - 1))
+        zero = min(math.ceil(round(-low / step, 3)), 2**bits - 1)
+        return Grid(bits, float(rounded_up(np.array(step), 1 if bits > 8 else Npu.digits_of_factors)), zero)
 
 
 EVERYTHING = Span(-math.inf, math.inf)

@@ -7,7 +7,8 @@ import numpy as np
 
 from onnxgraft.ir import Array, Node, Value
 from onnxgraft.ops import Builder
-from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, is_mover
+from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
 from onnxgraft.precision.npu.ranges import limits_of
 from onnxgraft.precision.npu.spans import Grid, Span
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
@@ -23,6 +24,7 @@ class Plan(NamedTuple):
     bits: Mapping[Node, int]
     # The products whose second operand is given in two terms of 8 bits.
     doubled: Container[Node]
+    on_cpu: Container[Node]
 
 
 def rounded(op: Builder, x: Value, grid: Grid) -> Value:
@@ -67,11 +69,24 @@ class Writer:
         return list(op.like(node, *inputs).outputs)
 
     def _in_float(self, op: Builder, node: Node) -> list[Value]:
-        """The runtime would put a node that stands between pairs on integers, and round its weights."""
+        """The runtime would put a node that stands between pairs on integers, so an idle Clip comes between."""
+        if node in self._plan.on_cpu and has_fixed_sizes(node):
+            return self._on_cpu(op, node)
         x = next((value for value in node.inputs if value in self._grids), None)
         if x is None or is_mover(node) or not floats_of(node.outputs):
             return self._like(op, node, {})
-        return self._like(op, node, {node.inputs.index(x): op.Max(self._now[x], self._now[x])})
+        below = np.float32(self._grids[x].span.low - self._grids[x].step)
+        return self._like(op, node, {node.inputs.index(x): op.Clip(self._now[x], below)})
+
+    def _on_cpu(self, op: Builder, node: Node) -> list[Value]:
+        """The NPU also claims nodes that it gets wrong, but none with a size that is unknown, as Compress makes one."""
+        x = next((value for value in node.inputs if value.shape and not value.const), None)
+        if x is None:
+            return self._like(op, node, {})
+        axis = int(np.argmin(sizes := fixed_shape(x)))
+        hidden = op.Compress(self._now[x], np.ones(sizes[axis], bool), axis=axis)
+        results = zip(node.outputs, self._like(op, node, {node.inputs.index(x): hidden}), strict=True)
+        return [op.Reshape(new, np.array(fixed_shape(old), np.int64)) if old.is_used else new for old, new in results]
 
     def _grid(self, value: Value, bits: int) -> Grid:
         span = self._layout.ranges.span(value, bits) if value.const else self._layout.group_of[value].spans[bits]
@@ -93,7 +108,9 @@ class Writer:
         operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
         if bits == 16 and Npu.fuses_wrongly(node):
             operands[0] = rounded(op, operands[0], wanted[data[0]]._replace(zero=wanted[data[0]].zero ^ 1))
-        if own and (limits := limits_of(node)) and own.span.within(limits) == own.span and wanted[data[0]] == own:
+        # The pair does the work of a Relu or Clip. OpenVINO drops pairs of 16 bits, so there the node must stay.
+        limits = limits_of(node) if bits == 8 else None
+        if own and limits and own.span.within(limits) == own.span and wanted[data[0]] == own:
             return [operands[0]]
         if own and (node in self._weights or node.op == "MatMul"):
             terms = self._weighted(op, node, wanted[data[0]]) if node in self._weights else self._factors(op, node)
