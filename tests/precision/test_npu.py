@@ -46,7 +46,7 @@ def widths(result):
 
 
 def attention(masking):
-    text = f"""(float[1,16,64] x, int64[1,1,16] mask) => (float[1,16,64] y) {{
+    text = f"""(float[1,24,64] x, int64[1,1,24] mask) => (float[1,24,64] y) {{
         q = MatMul(x, wq)  k = Transpose<perm=[0,2,1]>(x)  p = MatMul(q, k)  s = Mul(p, small)  {masking}
         a = Softmax(masked)  y = MatMul(a, x) }}"""
     numbers = {"small": 0.04, "one": 1, "lowest": np.finfo(np.float32).min}
@@ -54,8 +54,8 @@ def attention(masking):
 
 
 def padded(length, seed=""):
-    mask = (np.arange(16) < length).astype(np.int64).reshape(1, 1, 16)
-    return [feed | {"mask": mask} for feed in feeds("x", (1, 16, 64), count=8, seed=seed)]
+    mask = (np.arange(24) < length).astype(np.int64).reshape(1, 1, 24)
+    return [feed | {"mask": mask} for feed in feeds("x", (1, 24, 64), count=8, seed=seed)]
 
 
 MASKINGS = {
@@ -155,7 +155,7 @@ def test_channels_are_equalised_across_layers():
 @pytest.mark.parametrize("keep", [[], ["deep"]])
 @pytest.mark.parametrize("masking", MASKINGS)
 def test_masks_are_cut_and_work_though_the_feed_has_no_padding(masking, keep):
-    result = for_npu(model := attention(MASKINGS[masking]), padded(16), keep=keep)
+    result = for_npu(model := attention(MASKINGS[masking]), padded(24), keep=keep)
     assert bool(in_float(result)) == bool(keep)
     assert error_of(result, model, padded(5, "unseen")) < 0.05
     assert max(step for step, _ in grids(result)) < 2

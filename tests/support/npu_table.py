@@ -5,6 +5,7 @@ nothing left to the CPU, and gives what ONNX Runtime's CPU gives for the same fi
 """
 
 import functools
+import math
 import multiprocessing
 import os
 import sys
@@ -32,7 +33,8 @@ from tests.support.emulator import emulated
 SHAPES = (8,), (4, 8), (1, 4, 8), (1, 4, 6, 8), (1, 4, 4, 6, 8)
 # The error that is allowed, as a share of the result's range.
 _NEAR = {8: 1.5 / 255, 16: 0.25 / 255, FLOATS: 0.25 / 255}
-_BESIDE = {"beside": np.ones((1, 4, 6, 8), np.float32)}
+# Inputs lie on it, so that no runtime rounds them in its own way.
+_GRID = Grid(8, 1 / 32, 128)
 _WHOLE, _PLACES = ("int64", "int32"), ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 
 
@@ -48,7 +50,8 @@ class Draft:
     def c(self, *shape, kind="float32", low=None):
         if kind != "float32":
             return self._rng.integers(low or 0, 2 if kind == "bool" else 4, shape).astype(kind)
-        return (self._rng.normal(size=shape) if low is None else self._rng.uniform(low, 1, shape)).astype(kind)
+        numbers = self._rng.normal(size=shape) if low is None else self._rng.uniform(low, 0.95, shape)
+        return np.asarray(np.rint(numbers / _GRID.step) * _GRID.step, kind)
 
     def x(self, kind="float32", shape=None, low=None):
         self.feed[name := f"x{len(self.feed)}"] = data = self.c(
@@ -182,12 +185,17 @@ def drafted(case, shape):
     return None
 
 
-def _beside_a_product(model):
+def _among_integers(model):
     """Some nodes in float compile only while they are alone."""
-    op, grid = Builder(model.graph), Grid(8, 0.1, 128)
-    model.graph.inputs += (x := Value("beside", DType.FLOAT, _BESIDE["beside"].shape),)
-    weights = op.DequantizeLinear(np.ones((8, 4, 1, 1), np.int8), np.float32(0.1), np.int8(0))
-    model.graph.outputs += (rounded(op, op.Conv(rounded(op, x, grid), weights), grid),)
+    op, grid = Builder(model.graph), _GRID
+    for x in floats_of(model.graph.inputs):
+        readers, fenced = x.readers, op.Clip(rounded(op, x, grid), np.float32(-5))
+        for node in readers:
+            node.replace_input(x, fenced)
+    for y in floats_of(typed(model).graph.outputs[:1]):
+        row = op.Reshape(rounded(op, model.graph.outputs[0], grid), [1, 1, 1, math.prod(y.shape)])
+        weights = op.DequantizeLinear(np.ones((8, 1, 1, 1), np.int8), np.float32(0.1), np.int8(0))
+        model.graph.outputs += (rounded(op, op.Conv(rounded(op, row, grid), weights), grid),)
     return model
 
 
@@ -200,10 +208,10 @@ def agrees(draft, bits):
     layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen), Twin(known, draft.model)
     weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), ()))
     Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), (), ())).write()
-    result = _beside_a_product(twin.finished())
+    result = _among_integers(twin.finished()) if bits == FLOATS else twin.finished()
     expected, got = (
-        _run(result, draft.feed | _BESIDE)[0],
-        emulated(result.to_proto().SerializeToString()).run(None, draft.feed | _BESIDE)[0],
+        _run(result, draft.feed)[0],
+        emulated(result.to_proto().SerializeToString()).run(None, draft.feed)[0],
     )
     if expected.dtype.kind != "f":
         return np.mean(expected == got) > 0.95

@@ -21,7 +21,8 @@ from onnxgraft.precision.twin import Twin
 _BYTES_AT_ONCE = 1 << 28
 # Other inputs reach further than the feed, so this share of a span is added at both ends.
 _HEADROOM = {8: 0.05, 16: 0.1}
-_UNIT, _SIGNED_UNIT = Span(0, 1), Span(-1, 1)
+# A little short of 1, which would take a step of 16 bits that is twice as large.
+_UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
 # In it, 1 is a whole number of steps.
 _FLAGS = Span(-127 / 64, 127 / 64)
 _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}

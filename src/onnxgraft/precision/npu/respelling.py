@@ -136,26 +136,4 @@ def pad_the_last_window(op: RuleBuilder, node: Node) -> Value | None:
     return op.Mul(means, factors) if (factors != 1).any() else means
 
 
-@rule("Where")
-def choose_among_equals(op: RuleBuilder, node: Node) -> Value | None:
-    """With 16 bits, the NPU fails on most that it must broadcast, except one number."""
-    sizes = fixed_shape(node.output)
-
-    def whole(x: Value) -> Value:
-        if fixed_shape(x) == sizes or (x is not node.inputs[0] and scalar(x) is not None):
-            return x
-        return op.constant(np.broadcast_to(x.numpy(), sizes).copy()) if x.const else op.Expand(x, sizes)
-
-    operands = tuple(map(whole, node.inputs)) if node.output.dtype == DType.FLOAT else node.inputs
-    return None if operands == node.inputs else op.like(node, *operands).output
-
-
-RULES = (
-    multiply_rows,
-    square,
-    choose_among_equals,
-    even_out_rows,
-    transpose_fewer_axes,
-    take_the_nearest,
-    pad_the_last_window,
-)
+RULES = multiply_rows, square, even_out_rows, transpose_fewer_axes, take_the_nearest, pad_the_last_window

@@ -100,7 +100,8 @@ class Writer:
         return self._made[value, grid]
 
     def _on_integers(self, op: Builder, node: Node, bits: int) -> list[Value]:
-        grids = {value: self._grid(value, bits) for value in floats_of(node.outputs)}
+        forced = Grid(16, *Npu.own_grids[node.op]) if bits == 16 and node.op in Npu.own_grids else None
+        grids = {value: forced or self._grid(value, bits) for value in floats_of(node.outputs)}
         self._grids |= grids
         own, data = next(iter(grids.values()), None), data_of(node)
         wanted = {x: own if own and x.const and is_mover(node) else self._grid(x, bits) for x in data}

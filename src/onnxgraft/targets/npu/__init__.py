@@ -18,6 +18,8 @@ class Npu(Cpu):
     digits_of_factors: ClassVar[int] = 11
     # By the bits. A smaller factor loses digits, and then the zero point.
     least_factors: ClassVar[Mapping[int, float]] = {8: 2.0**-14, 16: 2.0**-22}
+    # The step and the zero point that these give their results of 16 bits, whatever the model says.
+    own_grids: ClassVar[Mapping[str, tuple[float, int]]] = {"Sigmoid": (2.0**-16, 0), "Tanh": (2.0**-15, 2**15)}
 
     @staticmethod
     def fuses_wrongly(node: Node) -> bool:
