@@ -18,13 +18,14 @@ ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def test_the_readme_optimises_its_example(cli, tmp_path):
+def test_the_examples_of_the_readme_run(cli, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     readme = (ROOT / "README.md").read_text("utf-8")
-    outcome = cli(*shlex.split(re.search(r"\.venv/bin/onnxgraft (.*)", readme)[1]))
-    assert outcome.status == 0
-    assert re.search(r"Nodes +14 +6\n", outcome.out)
-    assert f"```text\n{cli('show', 'small.onnx').out}```" in readme
+    printed = cli(*shlex.split(re.search(r"\.venv/bin/onnxgraft (.*)", readme)[1])).out
+    assert re.search(r"Size .* 0\.2\d of it\n(.*\n)?Error +0 +0\.\d\d%", printed)
+    assert onnxgraft.run("small.onnx", "examples/digits")["scores"].argmax(1).tolist() == list(range(10))
+    assert run_examples("../README.md", cli) == 2
+    assert f"```text\n{cli('show', 'lean.onnx').out}```" in readme
 
 
 def test_the_examples_on_optimising_run(cli):
