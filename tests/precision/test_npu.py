@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft import GraftError, Model, quantize
+from onnxgraft import GraftError, GraftWarning, Model, quantize
 from onnxgraft.precision.npu.spans import Histogram, Span
 from onnxgraft.precision.quantizing import Request, quantize_model
 from tests.precision.models import WIDTH, error_of, feeds, perceptron, residual_network, with_weights
@@ -45,11 +45,11 @@ def widths(result):
     return {8 * zero.itemsize for _, zero in grids(result)}
 
 
-def attention(masking):
+def attention(masking, lowest=-3e38):
     text = f"""(float[1,24,64] x, int64[1,1,24] mask) => (float[1,24,64] y) {{
         q = MatMul(x, wq)  k = Transpose<perm=[0,2,1]>(x)  p = MatMul(q, k)  s = Mul(p, small)  {masking}
         a = Softmax(masked)  y = MatMul(a, x) }}"""
-    numbers = {"small": 0.04, "one": 1, "lowest": np.finfo(np.float32).min}
+    numbers = {"small": 0.04, "one": 1, "lowest": lowest}
     return with_weights(text, wq=(64, 64), **{name: np.float32(number) for name, number in numbers.items()})
 
 
@@ -110,6 +110,22 @@ ON_IMAGES = {
     "lowered": single('y = Einsum<equation="bchw,bchv->bcwv">(c, c)'),
     "spelled out": single("y = Softsign(c)"),
     "folded": single("s = Shape(c)  e = Expand(k, s)  n = Sin(e)  y = Add(c, n)", k=noise("k", (12,), np.float32)),
+    "filled": single(
+        "y = Pad(c, pads, fill, axes)", pads=np.int64([1, -1, 2, 1]), fill=np.float32(-20), axes=np.int64([3, 2])
+    ),
+    "whole exponent": single("t = Tanh(c)  y = Pow(t, three)", three=np.int64(3)),
+    "after a Tanh": single("t = Tanh(c)  y = Conv(t, v, b)", v=(32, 32, 1, 1), b=(32,)),
+    "unit vectors": single(
+        "n = ReduceL2(c, one)  m = Clip(n, tiny)  y = Div(c, m)", one=np.int64([1]), tiny=np.float32(1e-12)
+    ),
+    "ReLU6": single("m = Add(c, c)  y = Clip(m, low, high)", low=np.float32(0), high=np.float32(6)),
+    "clipped above 0": single("y = Clip(c, low)", low=np.float32(0.1)),
+    "rolled": single(
+        "a, b = Split<axis=1>(c, ends)  r = Concat<axis=1>(b, a)  "
+        "d, e = Split<axis=2>(r, sides)  y = Concat<axis=2>(e, d)",
+        ends=np.int64([3, 29]),
+        sides=np.int64([3, 9]),
+    ),
     "newest opset": single("y = Swish(c)", 24),
 }
 
@@ -124,10 +140,10 @@ def test_every_operator_stands_between_pairs(name):
 
 def test_the_budget_chooses_the_bits():
     model, sizes = perceptron(), []
-    for budget, bits, products in ((0.05, {8}, 2), (0.012, {8, 16}, 2), (0.001, {16}, 4)):
+    for budget, bits, products in ((0.05, 8, 2), (0.012, 16, 2), (0.001, 16, 4)):
         result = for_npu(model, feeds(count=8), max_error=budget)
         assert (in_float(result), operators(result).count("Gemm")) == ([], products)
-        assert max(widths(result)) == max(bits)
+        assert max(widths(result)) == bits
         assert error_of(result, model, feeds(seed="unseen")) < budget
         sizes.append(result.ByteSize() / model.ByteSize())
     assert sizes[0] < 0.28 < 0.5 < sizes[2] < 0.56
@@ -153,12 +169,49 @@ def test_channels_are_equalised_across_layers():
 
 
 @pytest.mark.parametrize("keep", [[], ["deep"]])
+@pytest.mark.parametrize("lowest", [-3e38, -100])
 @pytest.mark.parametrize("masking", MASKINGS)
-def test_masks_are_cut_and_work_though_the_feed_has_no_padding(masking, keep):
-    result = for_npu(model := attention(MASKINGS[masking]), padded(24), keep=keep)
+def test_masks_are_cut_and_work_though_the_feed_has_no_padding(masking, lowest, keep):
+    result = for_npu(model := attention(MASKINGS[masking], lowest), padded(24), keep=keep)
     assert bool(in_float(result)) == bool(keep)
     assert error_of(result, model, padded(5, "unseen")) < 0.05
     assert max(step for step, _ in grids(result)) < 2
+
+
+def test_a_mask_that_is_an_input():
+    text = "(float[8,64] x, float[64] mask) => (float[8,64] y) { s = MatMul(x, w)  m = Add(s, mask)  y = Softmax(m) }"
+    samples = [feed | {"mask": np.zeros(64, np.float32)} for feed in feeds("x", (8, 64))]
+    result = for_npu(with_weights(text, w=(64, 64)), samples)
+    assert in_float(result) == []
+    assert not run(result, samples[0] | {"mask": np.float32([0, -3e38] * 32)})[0][:, 1::2].any()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = Add(s, tiny)  y = Log(m)",
+        "m = Add(s, tiny)  r = Sqrt(m)  y = Div(c, r)",
+        "m = Clip(s, tiny)  y = Div(c, m)",
+    ],
+)
+def test_an_epsilon_still_guards_against_silence(body):
+    model = single(f"p = Mul(c, c)  s = ReduceSum(p, one)  {body}", one=np.int64([1]), tiny=np.float32(1e-6))
+    silence = {"x": np.zeros(IMAGES[1], np.float32)}
+    np.testing.assert_allclose(run(for_npu(model, feeds(*IMAGES)), silence)[0], run(model, silence)[0], atol=0.1)
+
+
+def test_an_input_with_a_default_stays_if_the_feed_gives_it():
+    model = with_weights("(float[8,64] x, float[64] b) => (float[8,64] y) { y = Gemm(x, w, b) }", w=(64, 64), b=(64,))
+    samples = feeds("x", (8, 64))
+    both = [feed | other for feed, other in zip(samples, feeds("b", (64,)), strict=True)]
+    assert error_of(for_npu(model, both), model, both) < 0.05
+    with pytest.warns(GraftWarning, match="become constants: 'b'"):
+        assert len(quantize(model, target="npu", feed=samples).graph.input) == 1
+
+
+def test_a_model_with_nothing_on_integers():
+    with pytest.warns(GraftWarning, match="no node is on integers"):
+        for_npu(perceptron(dtype=np.float64), feeds(dtype=np.float64))
 
 
 def test_boxes_do_not_swamp_scores():
@@ -203,12 +256,20 @@ def test_a_size_buys_closeness():
     assert 10 * error_of(large, model, feeds()) < error_of(small, model, feeds()) < 0.02
 
 
-def test_what_the_npu_lacks_is_left_to_the_cpu():
-    model = single('[odd] y = Resize<mode="cubic">(c, "", s)', s=np.float32([1, 1, 2, 2]))
-    outcome = quantize_model(Model.from_proto(model), Request(feed=feeds(*IMAGES), target="npu"))
+LACKING = {
+    "Resize with mode=cubic": single('[odd] y = Resize<mode="cubic">(c, "", s)', s=np.float32([1, 1, 2, 2])),
+    "no whole size": single('[odd] y = Resize<mode="linear">(c, "", s)', s=np.float32([1, 1, 0.7, 1.3])),
+    "an inner axis": single("[odd] y = CumSum(c, one)", one=np.int64(1)),
+    "channels": single('[odd] y = Resize<mode="linear">(c, "", s)', s=np.float32([1, 2, 1, 1])),
+}
+
+
+@pytest.mark.parametrize("words", LACKING)
+def test_what_the_npu_lacks_is_left_to_the_cpu(words):
+    outcome = quantize_model(Model.from_proto(LACKING[words]), Request(feed=feeds(*IMAGES), target="npu"))
     [(name, is_on_cpu, reason)] = outcome.placement.floating
     assert (name, is_on_cpu, outcome.placement.narrow_share) == ("odd", True, 1)
-    assert "lacks Resize with mode=cubic" in reason
+    assert words in reason
 
 
 def test_what_float16_cannot_hold_is_left_to_the_cpu():
@@ -240,6 +301,7 @@ def test_fixed_sizes_remove_control_flow():
         (perceptron(), {"to": "int4"}, "takes int8, and not int4"),
         (perceptron(), {"target": "tpu"}, "choose cpu or npu"),
         (perceptron(), {"feed": feeds() + feeds(shape=(2, 8, WIDTH))}, "optimize .* --input-shape=x:2,64,256"),
+        (perceptron(), {"feed": {"x": np.zeros((1, 8, WIDTH), np.float32)}}, "all 0, which shows no range"),
         (quantize(perceptron()), {}, "is quantised already"),
         (branching("s = ReduceSum<keepdims=0>(x)  c = Less(s, zero)"), {"feed": feeds("x", (1, 8))}, "fork.* control"),
     ],
@@ -269,7 +331,22 @@ def in_the_emulator(model, samples):
 
 ELSEWHERE = {name: (model, feeds(*IMAGES, count=8)) for name, model in (ON_IMAGES | {"detector": detector()}).items()}
 ELSEWHERE |= {name: (attention(masking), padded(11)) for name, masking in MASKINGS.items()}
-ELSEWHERE |= {"perceptron": (perceptron(), feeds())}
+ELSEWHERE |= {
+    "perceptron": (perceptron(), feeds()),
+    "shared keys": (
+        with_weights(
+            "(float[16,64] x) => (float[1,1,4,16,16] y) { k = MatMul(x, w)  r = Reshape(k, one)  y = Expand(r, four) }",
+            w=(64, 16),
+            one=np.int64([1, 1, 1, 16, 16]),
+            four=np.int64([1, 1, 4, 16, 16]),
+        ),
+        feeds("x", (16, 64)),
+    ),
+    "negative indices": (
+        with_weights("(int64[1,64] ids) => (float[1,64,32] y) { y = Gather(table, ids) }", table=(512, 32)),
+        [{"ids": feed["ids"] - 256} for feed in feeds("ids", (1, 64), np.int64)],
+    ),
+}
 
 
 @pytest.mark.download
@@ -277,18 +354,31 @@ ELSEWHERE |= {"perceptron": (perceptron(), feeds())}
 @pytest.mark.parametrize("budget", [0.05, 0.005])
 @pytest.mark.parametrize("name", ELSEWHERE)
 def test_other_runtimes_have_about_the_same_error(name, budget, runtime):
-    model, samples = ELSEWHERE[name]
-    result, expected = for_npu(model, samples, max_error=budget), run(model, samples[0])[0]
-    here, there = (
-        np.linalg.norm(got - expected) for got in (run(result, samples[0])[0], runtime(result, samples)[0][0])
-    )
+    model, (*samples, unseen) = ELSEWHERE[name]
+    result, [expected] = for_npu(model, samples, max_error=budget), run(model, unseen)
+    here, there = (np.linalg.norm(got - expected) for [got] in (run(result, unseen), *runtime(result, [unseen])))
     assert there < 1.3 * here + 0.005 * np.linalg.norm(expected)
 
 
 @pytest.mark.download
-def test_the_npu_does_not_claim_what_is_left_to_the_cpu():
-    """It would claim a CumSum in float, and then fail to compile it."""
-    model, samples = single("[sums] s = CumSum(c, three)  y = Tanh(s)", three=np.int64(3)), feeds(*IMAGES)
-    result = for_npu(model, samples, keep=["sums"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[odd] s = CumSum(c, three)  y = Tanh(s)",
+        "e = Exp(c)  [odd] r = Reciprocal(e)  y = Tanh(r)",
+        "r = Reshape(c, rows)  [odd] y = GRU<hidden_size=8, linear_before_reset=1>(r, u, v)",
+    ],
+)
+def test_the_npu_does_not_claim_what_is_left_to_the_cpu(body):
+    """It would claim these in float, and then fail to compile them."""
+    model = single(body, three=np.int64(3), rows=np.int64([32, 1, 144]), u=(1, 24, 144), v=(1, 24, 8))
+    result = for_npu(model, samples := feeds(*IMAGES), keep=["odd"])
     [got] = emulated(result.SerializeToString(), is_whole=False).run(None, samples[0])
     assert np.abs(got - run(result, samples[0])[0]).mean() < 0.02
+
+
+@pytest.mark.download
+def test_the_best_class_in_the_emulator():
+    text = "(float[1,32,12,12] x) => (int64[1,1,12,12] y) { c = Conv(x, w)  y = ArgMax<axis=1>(c) }"
+    result = for_npu(with_weights(text, w=(32, 32, 1, 1)), samples := feeds(*IMAGES))
+    assert np.mean(in_the_emulator(result, samples[:1])[0][0] == run(result, samples[0])[0]) > 0.95

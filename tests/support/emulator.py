@@ -21,4 +21,5 @@ def emulated(model, *, is_whole=True):
     devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.get_ep_name()]
     settings = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
     options.add_provider_for_devices(devices, settings)
-    return ort.InferenceSession(model, options)
+    # Else a session that fails would run on the CPU.
+    return ort.InferenceSession(model, options, enable_fallback=False)

@@ -155,6 +155,9 @@ def cases():
     for kind in "float32", "bool", *_WHOLE:
         yield from _moving(kind)
         yield from _arithmetic(kind) if kind != "bool" else ()
+    yield lambda s: s.Cast(s.x("float16"), to=int(DType.FLOAT))
+    yield lambda s: s.Cast(s.x(), to=int(DType.FLOAT16))
+    yield from _moving("uint8")
     yield from _functions()
     yield from _layers()
 
@@ -185,10 +188,10 @@ def drafted(case, shape):
     return None
 
 
-def _among_integers(model):
-    """Some nodes in float compile only while they are alone."""
+def _among_integers(model, bits):
+    """Some nodes compile only while they are alone."""
     op, grid = Builder(model.graph), _GRID
-    for x in floats_of(model.graph.inputs):
+    for x in floats_of(model.graph.inputs) * (bits == FLOATS):
         readers, fenced = x.readers, op.Clip(rounded(op, x, grid), np.float32(-5))
         for node in readers:
             node.replace_input(x, fenced)
@@ -208,7 +211,7 @@ def agrees(draft, bits):
     layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen), Twin(known, draft.model)
     weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), ()))
     Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), (), ())).write()
-    result = _among_integers(twin.finished()) if bits == FLOATS else twin.finished()
+    result = _among_integers(twin.finished(), bits)
     expected, got = (
         _run(result, draft.feed)[0],
         emulated(result.to_proto().SerializeToString()).run(None, draft.feed)[0],

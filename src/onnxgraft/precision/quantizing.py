@@ -27,7 +27,7 @@ from onnxgraft.precision.language import LanguageNarrowing
 from onnxgraft.precision.layers import LEAST_OTHER, Left
 from onnxgraft.precision.npu.fitting import fitted
 from onnxgraft.precision.npu.narrowing import NpuNarrowing, Placement
-from onnxgraft.precision.npu.sizes import sizes_of_inputs
+from onnxgraft.precision.npu.sizes import fixed_interface
 from onnxgraft.precision.preparing import prepared, streamlined, widen
 from onnxgraft.precision.sampling import FITTED_TEXTS, JUDGED_TEXTS, Trial, needed_feeds, trial_of
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Found, Narrowing, Search, closest_within
@@ -100,7 +100,7 @@ def quantize_model(
     keeping.mark(model, request.keep)
     if request.feed is not None:
         sampled = sampled or needed_feeds(source, request.feed)
-    sizes = sizes_of_inputs(model, sampled.feeds) if is_for_npu and sampled else {}
+    sizes = fixed_interface(model, sampled.feeds) if is_for_npu and sampled else {}
     texts = _own_texts(writer, FITTED_TEXTS + JUDGED_TEXTS * (not sampled), say) if writer and wants_own_text else []
     trial = None
     if sampled or texts:
@@ -248,6 +248,9 @@ def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float 
     """There is no budget where a size has decided."""
     if isinstance(narrowing, NpuNarrowing):
         placement = narrowing.placement(choice)
+        if not any(node.op == "QuantizeLinear" for node in result.graph.nodes):
+            why = f", since {placement.floating[0].reason}" if placement.floating else ""
+            _warn(f"there is nothing to gain: no node is on integers{why}")
         return Outcome(result, placement.forms, (), placement=placement)
     reason = "the size has room for it" if budget is None else "the budget does not allow a narrower form"
     chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]

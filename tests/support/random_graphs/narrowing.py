@@ -151,9 +151,10 @@ def budget_holds_on_an_npu(network):
 
 
 def the_emulator_agrees(network):
-    """It needs onnxruntime-qnn."""
+    """It needs onnxruntime-qnn. What is left to the CPU has a Compress before it."""
     if result := _for_an_npu(network):
-        fresh, session = _fresh(network, 2), emulated(result.SerializeToString(), is_whole=False)
+        is_whole = all(node.op_type != "Compress" for node in result.graph.node)
+        fresh, session = _fresh(network, 2), emulated(result.SerializeToString(), is_whole=is_whole)
         expected, on_npu = optimised_run(network.model, fresh), np.stack([session.run(None, x)[0] for x in fresh])
         here, there = (_error(network, expected, got) for got in (optimised_run(result, fresh), on_npu))
         assert there <= 1.3 * here + 0.02, f"it is {there:.1%} off, and {here:.1%} on the CPU"

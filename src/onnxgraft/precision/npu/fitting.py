@@ -22,7 +22,7 @@ from onnxgraft.rewrite.rule import Replacement
 from onnxgraft.runtime.session import Session
 from onnxgraft.targets import Npu
 
-# The first has codes of 16 bits, and the second RMSNormalization, whose squares would not fit those.
+# Opset 21 brings codes of 16 bits. Opset 23 brings RMSNormalization, whose squares would not fit those.
 _OPSET, _OPSET_OF_RMS = 21, 23
 _LARGEST_FOLDED = 1 << 26
 

@@ -13,7 +13,7 @@ from onnxgraft.precision.npu.ranges import Ranges, limits_of
 from onnxgraft.precision.npu.spans import Histogram, Span
 from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.targets import Npu
-from onnxgraft.targets.npu.operators import WIDTHS, kind_of, rank_of
+from onnxgraft.targets.npu.operators import FLOATS, WIDTHS, kind_of, rank_of, ranks
 
 # They do not move elements, but their results lie among those of their first operand.
 _SELECTING = frozenset("GlobalMaxPool MaxPool ReduceMax ReduceMin Resize TopK".split())
@@ -39,10 +39,9 @@ def data_of(node: Node) -> list[Value]:
 
 def _hands_on(node: Node, value: Value) -> bool:
     moves = traits.has(node, Trait.MOVED) and node["reduction"] in (None, "none")
-    is_filled = node.op == "Pad" and any(x.const and x.numpy().any() for x in floats_of(node.inputs[1:]))
     overshoots = node.op == "Resize" and node["mode"] == "cubic"
     selects = node.op in _SELECTING or limits_of(node) is not None
-    return (moves or selects) and not (is_filled or overshoots) and value in data_of(node)
+    return (moves or selects) and not overshoots and value in data_of(node)
 
 
 def is_mover(node: Node) -> bool:
@@ -92,7 +91,10 @@ class Layout:
             return f"the sizes around {node.op} are not fixed"
         if self._target.takes(node, 16):
             return ""
-        return f"the NPU lacks {kind_of(node)}{' on integers' * bool(self.ends(node))} at rank {rank_of(node)}"
+        if self._target.takes(node, FLOATS):
+            return f"the NPU lacks {kind_of(node)} on integers"
+        has_other_ranks = bool(ranks().get((kind_of(node), 16)))
+        return f"the NPU lacks {kind_of(node)}{f' at rank {rank_of(node)}' * has_other_ranks}"
 
     def _why_no_scale(self, value: Value) -> str:
         width = self.ranges.span(value, 16).width

@@ -37,6 +37,8 @@ _NOISE_OF_16_BITS = 1e-4
 # Where some nodes must stay in float, so many do that the others have room to be narrower.
 _SHARE_OF_THE_FINEST = 0.7
 _ROWS_FOR_FEEDBACK = 4096
+# Below it, the rounding of float16 would count.
+_LEAST_BUDGET_FOR_HALF = 0.003
 
 
 class Floating(NamedTuple):
@@ -66,6 +68,12 @@ def multiply_adds(node: Node) -> float:
     if node.op in ("Conv", "ConvTranspose"):
         return weights * (size if node.op == "Conv" else bytes_in(node.inputs[0]) / 4)
     return size * first[-1] if isinstance(first[-1], int) else 0
+
+
+def _name_of(node: Node) -> str:
+    """One that had no name has only the mark of `--keep`, perhaps with a number."""
+    name = unmarked(node.name)
+    return name if name.strip("_0123456789") else unmarked(node.output.name)
 
 
 def _unfit_for_half(known: Model, layout: Layout, target: Npu) -> set[Node]:
@@ -106,6 +114,8 @@ class NpuNarrowing:
 
     def settle_floats(self, search: Callable[[], Search], budget: float) -> None:
         """What must stay in float shows only with all the rest at its finest, so that is a search of its own."""
+        if budget < _LEAST_BUDGET_FOR_HALF:
+            self._unfit_for_half.update(filter(Layout.ends, self._layout.nodes))
         self.ladders = [ladder._replace(rungs=ladder.rungs[-2:]) for ladder in self._whole]
         finest = search()
         is_enough = finest.bound(choice := (0,) * len(self.ladders)) <= budget
@@ -198,7 +208,7 @@ class NpuNarrowing:
         )
         narrow = sum(multiply_adds(node) for node in products if bits.get(node) == 8)
         floating = [
-            Floating(unmarked(node.name or node.output.name), node in on_cpu, reasons.get(node, "the budget needs it"))
+            Floating(_name_of(node), node in on_cpu, reasons.get(node, "the budget needs it"))
             for node in nodes
             if node in on_cpu or (node not in bits and Layout.ends(node))
         ]

@@ -73,6 +73,17 @@ def limits_of(node: Node) -> Span | None:
     return Span(0, math.inf) if node.op == "Relu" else None
 
 
+def floor_of(value: Value) -> float:
+    """What an epsilon keeps it above, if it would otherwise be at least 0."""
+    if (node := value.producer) is None:
+        return 0
+    if node.op in ("Add", "Max"):
+        return max(0, *(scalar(x) or 0 for x in node.inputs))
+    if traits.has(node, Trait.PICKED):
+        return floor_of(node.inputs[0])
+    return max((limits_of(node) or EVERYTHING).low, 0)
+
+
 def _telling(node: Node, x: Value, bits: int) -> Span:
     """Beyond this span of `x`, the node's result changes by a small part of a step at most."""
     reach = _reach(bits)
@@ -143,6 +154,15 @@ class Ranges:
         numbers = value.numpy()
         return extremes_of(numbers if below == math.inf else numbers[np.abs(numbers) < below])
 
+    def _is_a_mask(self, source: Value) -> bool:
+        """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""
+        if (peak := max(map(abs, self.extremes(source)))) >= _MASK or not source.const:
+            return not 0 < peak < _MASK
+        others = [x for node in source.readers if node.op == "Mul" for x in node.inputs if x is not source]
+        flags = traits.upstream(others, Trait.ELEMENTWISE, Trait.MOVED)
+        is_flagged = bool(others) and not any(x.producer and traits.multiplies(x.producer) for x in flags)
+        return peak >= _BELOW_THE_SCORES and (is_flagged or any(node.op == "Where" for node in source.readers))
+
     def _find_masks(self, nodes: Sequence[Node]) -> None:
         """By the constants too, since a feed may have no padding."""
 
@@ -157,7 +177,7 @@ class Ranges:
             onward = (n.op == "Softmax" or (carries(n) and all(map(ends_in_softmax, n.outputs))) for n in value.readers)
             if value.dtype == DType.FLOAT and value.readers and all(onward):
                 leading.add(value)
-        sources = (x for x in leading if not x.producer and max(map(abs, self.extremes(x))) >= _MASK)
+        sources = (x for x in leading if not x.producer and self._is_a_mask(x))
         masked = leading.intersection(traits.downstream(sources, lambda node, _: node.op != "Softmax"))
         depths = dict[Value, float]()
         for node in reversed(nodes):

@@ -49,9 +49,55 @@ def multiply_rows(op: RuleBuilder, node: Node) -> Replacement:
 
 
 @rule("Pow")
-def square(op: RuleBuilder, node: Node) -> Value | None:
-    x = node.inputs[0]
-    return op.Mul(x, x) if scalar(node.inputs[1]) == 2 and x.shape == node.output.shape else None
+def raise_to_a_float(op: RuleBuilder, node: Node) -> Value | None:
+    x, exponent = node.inputs
+    if scalar(exponent) == 2 and x.shape == node.output.shape:
+        return op.Mul(x, x)
+    is_mixed = exponent.const and exponent.dtype != x.dtype == DType.FLOAT
+    return op.Pow(x, exponent.numpy().astype(np.float32)) if is_mixed else None
+
+
+@rule("Gather", "GatherElements", "GatherND")
+def count_from_the_start(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU gets indices wrong that count from the end."""
+    data, indices = node.inputs
+    if indices.const or indices.op in ("ArgMax", "ArgMin", "TopK"):
+        return None
+    if (
+        indices.op == "Where"
+        and indices.operands[0].op == "Less"
+        and indices.operands[2] is indices.operands[0].operands[0]
+    ):
+        return None
+    sizes = fixed_shape(data)
+    lengths = sizes[node["batch_dims"] :][: fixed_shape(indices)[-1]] if node.op == "GatherND" else sizes[node["axis"]]
+    return op.like(node, data, op.Where(op.Less(indices, 0), op.Add(indices, lengths), indices)).output
+
+
+@rule("ArgMax", "ArgMin")
+def drop_the_axis_first(op: RuleBuilder, node: Node) -> Value | None:
+    """With `keepdims`, the NPU may fail when it runs."""
+    if not node["keepdims"] or node.output.rank < 2:
+        return None
+    return op.Reshape(op.like(node, *node.inputs, keepdims=0).output, fixed_shape(node.output))
+
+
+@rule("Pad")
+def pad_with_zeros(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU takes no `axes`, and fills only with what the codes of the operand can hold."""
+    x, fill, axes = node.inputs[0], node.input("constant_value"), node.operand("axes")
+    number = scalar(fill) if fill and node["mode"] == "constant" else 0
+    if number is None or not math.isfinite(number) or not (number or axes) or x.dtype != DType.FLOAT:
+        return None
+    pads = np.zeros((2, x.rank), np.int64)
+    pads[:, list(axes or range(x.rank))] = np.reshape(node.ints("pads") or (), (2, -1))
+    padded = op.Pad(x, pads.ravel(), mode=node["mode"])
+    places = np.ix_(*(np.arange(new) - before for new, before in zip(fixed_shape(node.output), pads[0], strict=True)))
+    outside = (
+        (at < 0) | (at >= old) for at, old, own in zip(places, fixed_shape(x), pads.T, strict=True) if own.max() > 0
+    )
+    frame = functools.reduce(np.logical_or, outside, np.array(False)) * np.float32(number)
+    return op.Add(padded, np.asarray(frame)) if number else padded
 
 
 @rule("Gather")
@@ -78,6 +124,31 @@ def transpose_fewer_axes(op: RuleBuilder, node: Node) -> Value | None:
     if len(long) > _HIGHEST_RANK:
         return None
     return op.Reshape(op.Transpose(op.Reshape(x, [sizes[axis] for axis in long]), perm=order), fixed_shape(node.output))
+
+
+@rule("Expand")
+def expand_fewer_axes(op: RuleBuilder, node: Node) -> Value | None:
+    """With five, as for the keys that all heads share, the NPU may leave rows at 0."""
+    new = fixed_shape(node.output)
+    old = (1,) * (len(new) - node.inputs[0].rank) + fixed_shape(node.inputs[0])
+    if (
+        len(new) < _HIGHEST_RANK
+        or len(long := [axis for axis, size in enumerate(new) if size > 1]) == len(new)
+        or 0 in new
+    ):
+        return None
+    return op.Reshape(op.Expand(op.Reshape(node.inputs[0], [old[at] for at in long]), [new[at] for at in long]), new)
+
+
+@rule("Concat")
+def roll_by_indices(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU gets two of these in a row wrong, as in Swin's shifted windows."""
+    split, axis = node.inputs[0].node, node["axis"] % node.output.rank
+    if split.op != "Split" or split["axis"] % node.output.rank != axis or not set(node.inputs) <= set(split.outputs):
+        return None
+    ends = np.cumsum([fixed_shape(part)[axis] for part in split.outputs])
+    places = dict(zip(split.outputs, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    return op.Gather(split.inputs[0], np.concatenate([places[part] for part in node.inputs]), axis=axis)
 
 
 @rule("Resize")
@@ -136,4 +207,16 @@ def pad_the_last_window(op: RuleBuilder, node: Node) -> Value | None:
     return op.Mul(means, factors) if (factors != 1).any() else means
 
 
-RULES = multiply_rows, square, even_out_rows, transpose_fewer_axes, take_the_nearest, pad_the_last_window
+RULES = (
+    multiply_rows,
+    raise_to_a_float,
+    even_out_rows,
+    count_from_the_start,
+    drop_the_axis_first,
+    pad_with_zeros,
+    transpose_fewer_axes,
+    expand_fewer_axes,
+    roll_by_indices,
+    take_the_nearest,
+    pad_the_last_window,
+)

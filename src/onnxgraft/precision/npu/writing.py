@@ -1,15 +1,17 @@
 """Writing the pairs around each node, into a copy of the model."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping
+import math
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.ir import Array, Node, Value
-from onnxgraft.ops import Builder
+from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
-from onnxgraft.precision.npu.ranges import limits_of
+from onnxgraft.precision.npu.ranges import floor_of, limits_of
 from onnxgraft.precision.npu.spans import Grid, Span
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
 from onnxgraft.precision.twin import Twin
@@ -17,6 +19,8 @@ from onnxgraft.targets import Npu
 
 # A sum has 32 bits, of which the bias may take so much.
 _LARGEST_BIAS = 2.0**30
+_NO_LIMIT = 1e30
+_MEANS = "AveragePool", "GlobalAveragePool", "ReduceMean"
 
 
 class Plan(NamedTuple):
@@ -52,21 +56,26 @@ class Writer:
             op, bits = self._twin.builder(node), self._plan.bits.get(node)
             results = self._on_integers(op, node, bits) if bits else self._in_float(op, node)
             self._now.update(zip(node.outputs, results, strict=True))
-        for value in (value for node in self._layout.nodes for value in node.outputs if value.is_used):
-            # Inner values that are measured keep their names too.
-            if value.is_output:
-                self._twin.values[value].replace_with(self._apart(value))
+        for value in (value for node in self._layout.nodes for value in node.outputs if value.is_output):
+            self._twin.values[value].replace_with(self._apart(value))
+
+    def _lost_floors(self, node: Node) -> Iterator[tuple[int, float]]:
+        """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their least."""
+        for place in traits.places(node, Trait.POLE):
+            x = node.inputs[place]
+            if x in self._layout.group_of and 0 < (floor := floor_of(x)) < self._grid(x, 16).step:
+                yield place, floor
 
     def _apart(self, output: Value) -> Value:
         value = self._now[output]
         return Builder(self._twin.model.graph).like(value.node, *value.operands).output if value.is_output else value
 
-    def _like(self, op: Builder, node: Node, operands: Mapping[int, Value]) -> list[Value]:
+    def _like(self, op: Builder, node: Node, operands: Mapping[int, Value], **changed: float) -> list[Value]:
         inputs = [None if x.omitted else self._now[x] for x in node.inputs] + [None] * (max(operands, default=0) + 1)
         inputs = [operands.get(place, x) for place, x in enumerate(inputs)]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        return list(op.like(node, *inputs).outputs)
+        return list(op.like(node, *inputs, **changed).outputs)
 
     def _in_float(self, op: Builder, node: Node) -> list[Value]:
         """The runtime would put a node that stands between pairs on integers, so an idle Clip comes between."""
@@ -80,12 +89,21 @@ class Writer:
 
     def _on_cpu(self, op: Builder, node: Node) -> list[Value]:
         """The NPU also claims nodes that it gets wrong, but none with a size that is unknown, as Compress makes one."""
-        x = next((value for value in node.inputs if value.shape and not value.const), None)
-        if x is None:
-            return self._like(op, node, {})
-        axis = int(np.argmin(sizes := fixed_shape(x)))
-        hidden = op.Compress(self._now[x], np.ones(sizes[axis], bool), axis=axis)
-        results = zip(node.outputs, self._like(op, node, {node.inputs.index(x): hidden}), strict=True)
+
+        def hidden(x: Value) -> Value:
+            axis = int(np.argmin(sizes := fixed_shape(x) or (1,)))
+            return op.Compress(self._now[x], np.ones(sizes[axis], bool), axis=axis) if x.shape else self._now[x]
+
+        operands = {at: op.Clip(hidden(node.inputs[at]), np.float32(low)) for at, low in self._lost_floors(node)}
+        varying = [at for at, x in enumerate(node.inputs) if x.shape and not x.const]
+        operands = {at: hidden(node.inputs[at]) for at in varying[:1]} | operands
+        # These three it claims even so, and then fails. It declines a GRU that clips.
+        if operands and node.op in ("Reciprocal", "Tan"):
+            x = operands[0]
+            made = [op.Div(op.Sin(x), op.Cos(x)) if node.op == "Tan" else op.Div(1, x)]
+        else:
+            made = self._like(op, node, operands, **{"clip": node["clip"] or _NO_LIMIT} if node.op == "GRU" else {})
+        results = zip(node.outputs, made, strict=True)
         return [op.Reshape(new, np.array(fixed_shape(old), np.int64)) if old.is_used else new for old, new in results]
 
     def _grid(self, value: Value, bits: int) -> Grid:
@@ -107,12 +125,13 @@ class Writer:
         wanted = {x: own if own and x.const and is_mover(node) else self._grid(x, bits) for x in data}
         places = range(1) if node in self._weights or node.op == "MatMul" else range(len(node.inputs))
         operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
+        for place, _ in self._lost_floors(node):
+            grid = wanted[node.inputs[place]]
+            operands[place] = _limited(op, operands[place], grid, Span(grid.step, math.inf))
         if bits == 16 and Npu.fuses_wrongly(node):
             operands[0] = rounded(op, operands[0], wanted[data[0]]._replace(zero=wanted[data[0]].zero ^ 1))
-        # The pair does the work of a Relu or Clip. OpenVINO drops pairs of 16 bits, so there the node must stay.
-        limits = limits_of(node) if bits == 8 else None
-        if own and limits and own.span.within(limits) == own.span and wanted[data[0]] == own:
-            return [operands[0]]
+        if own and (limits := limits_of(node)):
+            return [_limited(op, self._operand(op, data[0], own), own, limits)]
         if own and (node in self._weights or node.op == "MatMul"):
             terms = self._weighted(op, node, wanted[data[0]]) if node in self._weights else self._factors(op, node)
             products = [self._like(op, node, operands | term) for term in terms]
@@ -166,8 +185,25 @@ class Writer:
                 each.append(np.maximum(bias / _LARGEST_BIAS, for_factor) / self._grid(node.inputs[0], bits).step)
             return np.asarray(np.max(np.broadcast_arrays(*each), 0))
 
-        first = weights.rounded(has_narrow_input=8 in nodes.values()).no_finer_than(least(1))
+        # Once OpenVINO has dropped the pairs of 16 bits, a product may get the 8 of an earlier node.
+        sources = traits.reached([node.inputs[0] for node in nodes], _selected_from)
+        is_narrow = 8 in (*nodes.values(), *(self._plan.bits.get(x.node) for x in sources if x.producer))
+        first = weights.rounded(has_narrow_input=is_narrow).no_finer_than(least(1))
         return [first, weights.rest(first).no_finer_than(least(0))] if weights.nodes[0] in doubled else [first]
+
+
+def _selected_from(value: Value) -> list[Value]:
+    node = value.producer
+    return data_of(node) if node and (is_mover(node) or node.op in _MEANS) else []
+
+
+def _limited(op: Builder, x: Value, grid: Grid, limits: Span) -> Value:
+    """The NPU drops a Clip. A pair that reaches no further does its work, but OpenVINO drops pairs of 16 bits."""
+    for limit, end, limiting in zip(limits, grid.span, (op.Max, op.Min), strict=True):
+        is_idle = abs(np.clip(end, *limits) - end) < grid.step / 2 and grid.bits == 8
+        if math.isfinite(limit) and not is_idle:
+            x = rounded(op, limiting(x, op.DequantizeLinear(grid.codes(np.array(limit)), *grid.operands)), grid)
+    return x
 
 
 def _bias(op: Builder, bias: Array, steps: Array) -> Value:

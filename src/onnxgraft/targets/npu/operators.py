@@ -6,11 +6,13 @@ from pathlib import Path
 
 from onnxgraft.ir import DType, Node
 from onnxgraft.ops import traits
+from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Trait
 
 TABLE = Path(__file__).with_name("npu_operators.txt")
 # The bits of codes, and what stands for floats. A device computes those in float16.
 WIDTHS, FLOATS = (8, 16), 32
+_ROUNDING = 1e-3
 _TELLING = (
     "antialias approximate batch_dims ceil_mode coordinate_transformation_mode direction exclusive fmod largest layout "
     "linear_before_reset mode nearest_mode p padding_mode reduction reverse select_last_index transA transB"
@@ -47,6 +49,12 @@ def _peculiarities(node: Node) -> Iterator[str]:
         yield "pads that count" if node["count_include_pad"] else "pads"
     if node.op == "Slice" and (steps := node.input("steps")) and steps.const and (steps.numpy() != 1).any():
         yield "steps" if steps.numpy().min() > 0 else "backward steps"
+    if node.op == "Pad" and (fill := node.input("constant_value")) and fill.const and fill.numpy().any():
+        yield "a fill"
+    if node.op == "Resize":
+        yield from _of_a_resize(node)
+    if node.op == "CumSum" and scalar(node.inputs[1]) not in (-1, rank_of(node) - 1):
+        yield "an inner axis"
     if node.op == "Gemm" and (node["alpha"], node["beta"]) != (1, 1):
         yield "factors"
     if node.op in _ON_THE_LAST_AXIS and node["axis"] not in (-1, rank_of(node) - 1):
@@ -56,6 +64,17 @@ def _peculiarities(node: Node) -> Iterator[str]:
         yield "operands that vary"
     if node.op not in ("Split", "TopK") and any(value.is_used for value in node.outputs[1:]):
         yield "further outputs"
+
+
+def _of_a_resize(node: Node) -> Iterator[str]:
+    """The NPU takes its scales from the sizes, and only those of a picture's sides."""
+    old, new, scales = node.inputs[0].shape or (), node.output.shape or (), node.input("scales")
+    if old[:2] != new[:2]:
+        yield "channels"
+    factors = scales.numpy().tolist() if scales and scales.const else ()
+    sides = zip(factors, old, new, strict=False)
+    if any(isinstance(a, int) and isinstance(b, int) and abs(factor * a - b) > _ROUNDING for factor, a, b in sides):
+        yield "scales that give no whole size"
 
 
 @functools.cache
