@@ -140,6 +140,7 @@ class Ranges:
             self._needed[value, bits] = Span.around(needs)
         if value.is_output or any(
             node.op in ("Softmax", "LogSoftmax", "Exp")
+            or (node.op == "Sigmoid" and value.has_one_reader)
             or traits.has(node, Trait.RANKED)
             or (self._hands_on(node, value) and not self._ranked.isdisjoint(node.outputs))
             for node in value.readers
