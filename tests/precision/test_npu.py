@@ -158,6 +158,12 @@ def test_weights_have_a_scale_for_each_output_and_the_file_is_always_the_same():
     assert for_npu(residual_network(), feeds(*IMAGES)) == result
 
 
+def test_no_two_weights_for_a_picture_can_saturate():
+    model = with_weights("(float[1,3,12,12] x) => (float[1,32,10,10] y) { y = Conv(x, w) }", w=(32, 3, 3, 3))
+    [codes] = (x for x in for_npu(model, feeds("x", (1, 3, 12, 12))).graph.initializer if len(x.dims) == 4)
+    assert np.abs(onnx.numpy_helper.to_array(codes)).max() == 63
+
+
 def test_operators_that_move_elements_share_their_scale():
     model = single("t = Transpose<perm=[0,2,3,1]>(c)  y = MaxPool<kernel_shape=[2,2]>(t)")
     _, *later = grids(for_npu(model, feeds(*IMAGES)))

@@ -63,7 +63,7 @@ class Scheme(NamedTuple):
 
     @property
     def code_type(self) -> DType:
-        return DType[f"{'U' * self.has_zero_point}INT{self.bits}"]
+        return DType[f"{'U' * self.has_zero_point}INT{8 if self.bits > 4 else 4}"]
 
     def bytes_of(self, shape: tuple[int, int]) -> float:
         each = np.prod([block or size for block, size in zip(self.block, shape, strict=True)])

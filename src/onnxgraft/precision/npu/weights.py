@@ -91,7 +91,9 @@ class Weights:
         channels = Channels.pooled(list(filter(None, seen))) if all(seen) and use.groups == 1 else None
         # A whole row as one block is rounded with feedback from the feed.
         block = layer.shape[1] if channels and all(one.is_matrix for one in self._uses) and not is_paired else 0
-        scheme = Scheme(8, (1, block), is_paired=is_paired, digits=Npu.digits_of_factors)
+        # With an odd number of channels, such as a picture's, runtimes pair other weights. Any two of 7 bits are safe.
+        is_odd = is_paired and use.node.op == "Conv" and (count := use.product.shape[1]) > 1 and count % 2 == 1
+        scheme = Scheme(8 - is_odd, (1, block), is_paired=is_paired and not is_odd, digits=Npu.digits_of_factors)
         encoded = self._encoder.encoded(Fit(layer, self._setting, channels), scheme, Equalizer())
         codes = encoded.codes.numpy().T if encoded.is_turned else encoded.codes.numpy()
         codes = codes.reshape([use.product.shape[axis] for axis in layer.order]).transpose(np.argsort(layer.order))
