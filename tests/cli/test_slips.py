@@ -222,5 +222,7 @@ def test_a_signal_leaves_no_copy_of_the_model(tmp_path, name, start, status):
     onnx.save(weighted(), model := tmp_path / "m.onnx")
     (folder := tmp_path / "tmp").mkdir()
     command = [*start, sys.executable, "-c", SIGNALLED, "compare", model, model, str(int(signal.Signals[name]))]
-    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(folder)}, capture_output=True, check=False)
+    # The tests may themselves run under nohup.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL), "capture_output": True}
+    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(folder)}, check=False, **options)
     assert (done.returncode, list(folder.rglob("*.onnx"))) == (status, [])
