@@ -126,6 +126,9 @@ ON_IMAGES = {
         ends=np.int64([3, 29]),
         sides=np.int64([3, 9]),
     ),
+    "subtracted": single(
+        "n = LayerNormalization(c, g)  s = Sub(n, two)  y = Relu(s)", g=np.ones(12, np.float32), two=np.float32(2)
+    ),
     "newest opset": single("y = Swish(c)", 24),
 }
 

@@ -100,6 +100,13 @@ def pad_with_zeros(op: RuleBuilder, node: Node) -> Value | None:
     return op.Add(padded, np.asarray(frame)) if number else padded
 
 
+@rule("Sub")
+def add_the_negative(op: RuleBuilder, node: Node) -> Value | None:
+    """After a product, the NPU loses a subtracted number that is beyond the span of the result."""
+    x, y = node.inputs
+    return op.Add(x, np.asarray(-y.numpy())) if y.const and y.dtype == DType.FLOAT else None
+
+
 @rule("Gather")
 def even_out_rows(op: RuleBuilder, node: Node) -> Value | None:
     """A table has one scale, so the size of each row is looked up apart."""
@@ -210,6 +217,7 @@ def pad_the_last_window(op: RuleBuilder, node: Node) -> Value | None:
 RULES = (
     multiply_rows,
     raise_to_a_float,
+    add_the_negative,
     even_out_rows,
     count_from_the_start,
     drop_the_axis_first,
