@@ -64,6 +64,7 @@ def main():
     rng, terms, measured = np.random.default_rng(0), [], []
     # Times are linear in the constants. Each is tried so small that no form declines.
     units = [Costs(*row) for row in np.diag([0.01, 0.1, 1000.0])]
+    own = Cpu.costs[: len(units)]
     print(f"{'form':24} {'rows':>5} {'width':>6} {'predicted':>10} {'measured':>9}")
     for rows, width in SIZES:
         model = chain(rows, width, rng)
@@ -73,9 +74,9 @@ def main():
             result, fixed = narrowed(model, reference, form, Costs(0, 0, 0))
             terms.append([(narrowed(model, reference, form, unit)[1] - fixed) / max(unit) for unit in units])
             measured.append((share := time_share(model, result, feeds[0])) - fixed)
-            print(f"{form:24} {rows:5} {width:6} {fixed + np.dot(terms[-1], Cpu.costs):10.2f} {share:9.2f}")
-    for name, own, fitted in zip(Costs._fields, Cpu.costs, np.linalg.lstsq(terms, measured)[0], strict=True):
-        print(f"{name}: {own:g} in the target, {fitted:.3g} here")
+            print(f"{form:24} {rows:5} {width:6} {fixed + np.dot(terms[-1], own):10.2f} {share:9.2f}")
+    for name, given, fitted in zip(Costs._fields, own, np.linalg.lstsq(terms, measured)[0], strict=False):
+        print(f"{name}: {given:g} in the target, {fitted:.3g} here")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def _root(
 ) -> None:
     """Optimise, quantise, adapt, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models.
 
-    Example: onnxgraft optimize model.onnx -o small.onnx
+    Example: onnxgraft quantize model.onnx -o small.onnx --feed samples/
     """
 
 

@@ -12,7 +12,7 @@ MICROSOFT = "com.microsoft"
 
 
 class Costs(NamedTuple):
-    """Times, in multiply-adds of floats. `benchmarks/costs.py` measures them."""
+    """Times, in multiply-adds of floats. `benchmarks/costs.py` measures the first three."""
 
     integer_multiply_add: float
     # Reading or writing one element once more.
