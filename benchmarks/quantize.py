@@ -26,6 +26,15 @@ from benchmarks.corpus import models, samples
 
 CONVOLUTIONAL = ("resnet18_bn", "ppocr_rec")
 LANGUAGE_MODELS = ("gpt2_kv_ts", "whisper_dec_dynamo")
+TITLES = {
+    "minilm": "MiniLM",
+    "t5_enc_ts": "T5's encoder",
+    "gpt2_kv_ts": "DistilGPT2",
+    "whisper_enc_ts": "Whisper's encoder",
+    "whisper_dec_dynamo": "Whisper's decoder",
+    "resnet18_bn": "ResNet-18",
+    "ppocr_rec": "PP-OCRv4",
+}
 
 
 def session(path):
@@ -119,9 +128,9 @@ def main():
                 target = paths[tool][name] = Path(folder, f"{tool} {name}.onnx")
                 quantize(source, target, given)
                 error, speed = error_and_speed(session(source), session(target), unseen, measure)
-                points.append(Point(name, tool, error, speed))
+                points.append(Point(TITLES[name], tool, error, speed))
                 cells.append(f"{error:.1%} | {size(target) / size(source):.2f} | {speed:.2f} |")
-            print(f"| {name} |", *cells, flush=True)
+            print(f"| {TITLES[name]} |", *cells, flush=True)
         if args.svg:
             args.svg.write_text(error_against_speed(points), "utf-8")
         print("\n| |", *(f"{tool} |" for tool in paths))

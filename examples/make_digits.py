@@ -15,7 +15,7 @@ TEXT = """<ir_version: 8, opset_import: ["": 17]> digits (uint8[batch,20,20,1] p
 rng, folder = np.random.default_rng(0), Path(__file__).parent
 
 
-def picture(digit):
+def picture(digit: int) -> np.ndarray:
     """Light on dark, a little moved, turned and noisy."""
     image, font = Image.new("L", (SIDE, SIDE)), ImageFont.load_default(int(rng.integers(14, 22)))
     ImageDraw.Draw(image).text(tuple(SIDE / 2 + rng.uniform(-2, 2, 2)), str(digit), 255, font, "mm")
@@ -23,7 +23,7 @@ def picture(digit):
     return (turned + rng.normal(0, 20, turned.shape)).clip(0, 255).astype(np.uint8)
 
 
-def trained(inputs, labels):
+def trained(inputs: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     layers = [(rng.normal(0, (2 / a) ** 0.5, (a, b)), np.zeros(b)) for a, b in pairwise(WIDTHS)]
     for chosen in rng.integers(0, len(labels), (STEPS, BATCH)):
         xs = [inputs[chosen]]
@@ -32,7 +32,10 @@ def trained(inputs, labels):
         odds = np.exp(logits - logits.max(1, keepdims=True))
         step = (odds / odds.sum(1, keepdims=True) - np.eye(10)[labels[chosen]]) * RATE / BATCH
         for (weights, bias), x in zip(layers[::-1], xs[-2::-1], strict=True):
-            weights[:], bias[:], step = weights - x.T @ step, bias - step.sum(0), step @ weights.T * (x > 0)
+            earlier = step @ weights.T * (x > 0)
+            weights[:] -= x.T @ step
+            bias[:] -= step.sum(0)
+            step = earlier
     return layers
 
 

@@ -66,7 +66,7 @@ def command(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Make a model smaller, with the same inputs, outputs and results.
+    """Simplify a model's graph, with the same inputs, outputs and results.
 
     Example: onnxgraft optimize model.onnx -o small.onnx --check
     """

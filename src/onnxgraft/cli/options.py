@@ -100,7 +100,7 @@ AllowPipes = Annotated[
 Channel = Annotated[
     int | None,
     typer.Option(
-        min=0, metavar="N", help="The channel of sound to use. By default 0 for Kaldi's models, else all, mixed."
+        min=0, metavar="N", help="The channel to hear. By default all, mixed; but `run` gives a Kaldi model 0."
     ),
 ]
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="For ONNX Runtime. By default, all cores.")]

@@ -27,7 +27,8 @@ def quantize(
         model: A `Model` or an `onnx.ModelProto`.
         to: "int8", "int4" or "float16".
         feed: Real inputs: arrays by name, a path, or an iterable of such. Without them, only a language model is run.
-        max_error: The largest error of any output, by its measure. By default 0.05, 0.2 and 0.01 for the three types.
+        max_error: The largest error of any output, by its measure. By default 0.05, 0.2 and 0.01 for the three types,
+            and 0.13 for a language model in int4.
         max_size: The most bytes of the saved model. The error is then the least that they allow.
         measure: The name of a measure, or a function of expected and got; or a mapping from outputs to such.
         keep: Names of nodes, patterns such as "*/lm_head/*", or operators, that stay as they are.
