@@ -113,6 +113,7 @@ ON_IMAGES = {
     "filled": single(
         "y = Pad(c, pads, fill, axes)", pads=np.int64([1, -1, 2, 1]), fill=np.float32(-20), axes=np.int64([3, 2])
     ),
+    "cropped": single("y = Pad(c, pads, fill)", pads=np.int64([0, 0, -2, 0, 0, 0, 0, -1]), fill=np.float32(4)),
     "whole exponent": single("t = Tanh(c)  y = Pow(t, three)", three=np.int64(3)),
     "after a Tanh": single("t = Tanh(c)  y = Conv(t, v, b)", v=(32, 32, 1, 1), b=(32,)),
     "unit vectors": single(

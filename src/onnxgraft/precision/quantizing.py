@@ -249,7 +249,7 @@ def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float 
     if isinstance(narrowing, NpuNarrowing):
         placement = narrowing.placement(choice)
         if not any(node.op == "QuantizeLinear" for node in result.graph.nodes):
-            why = f", since {placement.floating[0].reason}" if placement.floating else ""
+            why = "".join(f"; {one.name!r} stays in float, since {one.reason}" for one in placement.floating[:1])
             _warn(f"there is nothing to gain: no node is on integers{why}")
         return Outcome(result, placement.forms, (), placement=placement)
     reason = "the size has room for it" if budget is None else "the budget does not allow a narrower form"

@@ -97,7 +97,7 @@ def pad_with_zeros(op: RuleBuilder, node: Node) -> Value | None:
         (at < 0) | (at >= old) for at, old, own in zip(places, fixed_shape(x), pads.T, strict=True) if own.max() > 0
     )
     frame = functools.reduce(np.logical_or, outside, np.array(False)) * np.float32(number)
-    return op.Add(padded, np.asarray(frame)) if number else padded
+    return op.Add(padded, np.asarray(frame)) if frame.any() else padded
 
 
 @rule("Sub")
