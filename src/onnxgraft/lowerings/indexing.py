@@ -8,6 +8,7 @@ import numpy as np
 from onnxgraft.ir import Array, DType, Node, Shape, Unknown, Value
 from onnxgraft.ir import dim as dims
 from onnxgraft.lowerings.lowering import cast_like, counting, cut, in_shape, lowering, require, require_opset, widened
+from onnxgraft.ops import Builder
 from onnxgraft.ops.layout import fixed, split_sizes
 from onnxgraft.ops.registry import axis_in
 from onnxgraft.rewrite import RuleBuilder
@@ -58,7 +59,8 @@ def trilu(op: RuleBuilder, node: Node) -> Value:
     )
 
 
-def _from_the_front(op: RuleBuilder, indices: Value, sizes: Value) -> Value:
+def from_the_front(op: Builder, indices: Value, sizes: Value | int | Sequence[int]) -> Value:
+    """The indices, with the negative ones counted from the front."""
     return op.Where(op.Less(indices, 0), op.Add(indices, sizes), indices)
 
 
@@ -67,7 +69,7 @@ def one_hot(op: RuleBuilder, node: Node) -> Value:
     indices, depth = (op.Cast(value, to=int(DType.INT64)) for value in node.inputs[:2])
     axis, depth = axis_in(node["axis"], indices.rank + 1), in_shape(op, depth, ())
     classes = op.Reshape(op.Range(0, depth, 1), [-1] + [1] * (indices.rank - axis))
-    hot = op.Equal(op.Unsqueeze(_from_the_front(op, indices, depth), axes=[axis]), classes)
+    hot = op.Equal(op.Unsqueeze(from_the_front(op, indices, depth), axes=[axis]), classes)
     return op.Gather(node.inputs[2], op.Cast(hot, to=int(DType.INT32)))
 
 
@@ -78,7 +80,7 @@ def gather_nd(op: RuleBuilder, node: Node) -> Value:
     first, (depth,) = node["batch_dims"] or 0, fixed(indices.dims[-1:])
     sizes = data.dims[first : first + depth]
     strides = tuple(dims.product(sizes[axis + 1 :]) for axis in range(depth))
-    steps = op.Mul(_from_the_front(op, indices, op.sizes(sizes)), op.sizes(strides))
+    steps = op.Mul(from_the_front(op, indices, op.sizes(sizes)), op.sizes(strides))
     rows = op.Gather(steps, 0, axis=-1)  # ReduceSum would add in floating point
     for axis in range(1, depth):
         rows = op.Add(rows, op.Gather(steps, axis, axis=-1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import DType, Node, Tensor, Value
+from onnxgraft.lowerings.indexing import from_the_front
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
@@ -59,7 +60,7 @@ def _named(result: Value, whole: Node, span: tuple[int, int]) -> Value:
 
 def _looked_up(op: Builder, node: Node, ids: Value, tables: dict[tuple[int, int], Value], size: int) -> Value:
     """A token beyond the last table still fails."""
-    ids = op.Where(op.Less(ids, np.int64(0)), op.Add(ids, np.int64(size)), ids)
+    ids = from_the_front(op, ids, size)
     result = None
     for (start, end), table in tables.items():
         within = op.Max(op.Sub(ids, np.int64(start)), np.int64(0))

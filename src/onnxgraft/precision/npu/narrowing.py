@@ -1,6 +1,5 @@
 """The ways to put a model on an NPU: 8 or 16 bits for each value, and one product or two for each weight."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from onnxgraft.feeds.feed import Feed
 from onnxgraft.ir import Node
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import bytes_in, typed
+from onnxgraft.measuring.workload import multiply_adds
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Kind, Trait
@@ -58,16 +58,6 @@ class Placement(NamedTuple):
     # The share of the multiply-adds that has 8-bit activations.
     narrow_share: float
     floating: Sequence[Floating]
-
-
-def multiply_adds(node: Node) -> float:
-    if not traits.multiplies(node) or not (size := bytes_in(node.output) / 4):
-        return 0
-    first, second = (value.shape or (1,) for value in node.inputs[:2])
-    weights = math.prod(size for size in second[1:] if isinstance(size, int))
-    if node.op in ("Conv", "ConvTranspose"):
-        return weights * (size if node.op == "Conv" else bytes_in(node.inputs[0]) / 4)
-    return size * first[-1] if isinstance(first[-1], int) else 0
 
 
 def _name_of(node: Node) -> str:

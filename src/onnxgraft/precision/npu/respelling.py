@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxgraft.io import views
 from onnxgraft.ir import Array, DType, Node, Unknown, Value
+from onnxgraft.lowerings.indexing import from_the_front
 from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.patterns import either_way, scalar
 from onnxgraft.precision.keeping import is_kept
@@ -71,7 +72,7 @@ def count_from_the_start(op: RuleBuilder, node: Node) -> Value | None:
         return None
     sizes = fixed_shape(data)
     lengths = sizes[node["batch_dims"] :][: fixed_shape(indices)[-1]] if node.op == "GatherND" else sizes[node["axis"]]
-    return op.like(node, data, op.Where(op.Less(indices, 0), op.Add(indices, lengths), indices)).output
+    return op.like(node, data, from_the_front(op, indices, lengths)).output
 
 
 @rule("ArgMax", "ArgMin")

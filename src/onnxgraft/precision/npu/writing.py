@@ -122,6 +122,8 @@ class Writer:
         grids = {value: forced or self._grid(value, bits) for value in floats_of(node.outputs)}
         self._grids |= grids
         own, data = next(iter(grids.values()), None), data_of(node)
+        if own and (limits := limits_of(node)):
+            return [_limited(op, self._operand(op, data[0], own), own, limits)]
         wanted = {x: own if own and x.const and is_mover(node) else self._grid(x, bits) for x in data}
         places = range(1) if node in self._weights or node.op == "MatMul" else range(len(node.inputs))
         operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
@@ -130,8 +132,6 @@ class Writer:
             operands[place] = _limited(op, operands[place], grid, Span(grid.step, math.inf))
         if bits == 16 and Npu.fuses_wrongly(node):
             operands[0] = rounded(op, operands[0], wanted[data[0]]._replace(zero=wanted[data[0]].zero ^ 1))
-        if own and (limits := limits_of(node)):
-            return [_limited(op, self._operand(op, data[0], own), own, limits)]
         if own and (node in self._weights or node.op == "MatMul"):
             terms = self._weighted(op, node, wanted[data[0]]) if node in self._weights else self._factors(op, node)
             products = [self._like(op, node, operands | term) for term in terms]
