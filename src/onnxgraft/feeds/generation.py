@@ -58,6 +58,19 @@ class Decoder:
         """Of the `context`, it gets what it takes."""
         return self.tokens.filled(ids, past) | self.taken(context)
 
+    @property
+    def takes_batches(self) -> bool:
+        return not isinstance((self.tokens.ids.shape or (None,))[0], int)
+
+    def batch(self, ids: Array, past: int = 0, caches: Mapping[str, Array] | None = None) -> dict[str, Any]:
+        """The checked inputs for texts of one length, a row each. Without `caches`, they start here."""
+        tokens, count = self.tokens, len(ids)
+        filled = {
+            key: np.repeat(x, count, 0) if x.ndim == 2 else x for key, x in tokens.filled(ids[0].tolist(), past).items()
+        }
+        caches = caches or {key: np.repeat(empty, count, 0) for key, empty in tokens.empty_caches().items()}
+        return self.checked({**filled, tokens.ids.name: ids, **caches})
+
     def taken(self, context: Mapping[str, Any]) -> dict[str, Any]:
         return {name: data for name, data in context.items() if name in self._inputs}
 

@@ -18,20 +18,14 @@ _FIRST_TOKENS = (0.01, 0.1)
 def sampled_texts(decoder: Decoder, count: int) -> list[list[int]]:
     """The same on every call. They are shorter if the model takes no more."""
     session, generator = Session(decoder.model, optimized=True, rests=True), np.random.default_rng(0)
-    tokens, name = decoder.tokens, decoder.tokens.ids.name
-    is_batched = not isinstance((tokens.ids.shape or (None,))[0], int)
-
-    def run(ids: Array, past: int, caches: dict[str, Array]) -> dict[str, Array]:
-        filled = {key: np.repeat(x, len(ids), 0) if x.ndim == 2 else x for key, x in tokens.filled([0], past).items()}
-        return session.run(decoder.checked(filled | {name: ids[:, None]} | caches))
 
     def written(rows: int) -> Array:
-        caches = {key: np.repeat(empty, rows, 0) for key, empty in tokens.empty_caches().items()}
+        caches = None
         low, high = (int(share * vocabulary) for share in _FIRST_TOKENS)
         columns = [generator.integers(low, high + 1, rows)]
-        for past in range(min(_LENGTH, tokens.positions_in_table() or _LENGTH)):
+        for past in range(min(_LENGTH, decoder.tokens.positions_in_table() or _LENGTH)):
             try:
-                outputs = run(columns[-1], past, caches)
+                outputs = session.run(decoder.batch(columns[-1][:, None], past, caches))
             except RefusalError:
                 if past < _LEAST_LENGTH:
                     raise
@@ -40,8 +34,8 @@ def sampled_texts(decoder: Decoder, count: int) -> list[list[int]]:
             columns.append(_drawn(outputs["logits"][:, -1].astype(np.float32), generator))
         return np.stack(columns[:-1], 1)
 
-    vocabulary = run(np.zeros(1, int), 0, tokens.empty_caches())["logits"].shape[-1]
-    texts = [written(count)] if is_batched else [written(1) for _ in range(count)]
+    vocabulary = session.run(decoder.batch(np.zeros((1, 1), int)))["logits"].shape[-1]
+    texts = [written(count)] if decoder.takes_batches else [written(1) for _ in range(count)]
     return [row.tolist() for rows in texts for row in rows]
 
 

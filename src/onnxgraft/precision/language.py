@@ -24,8 +24,9 @@ from onnxgraft.runtime.session import Session
 from onnxgraft.targets import Target
 
 _SHELVED_ROWS, _WORTH_OF_TIME = 8192, 0.05
-# A text shows few of a table's rows, so a table is probed on several.
-_PROBED_TOKENS, _TEXTS_FOR_A_TABLE = 96, 4
+# What harms one text may spare the next, so a layer is probed on the starts of several. A text shows few of a table's
+# rows, so a table is probed on several such batches.
+_PROBED_TOKENS, _TEXTS_AT_ONCE, _BATCHES_FOR_A_TABLE = 84, 6, 5
 
 
 class LanguageNarrowing(IntegerNarrowing):
@@ -52,11 +53,11 @@ class LanguageNarrowing(IntegerNarrowing):
         model, idle = self._with_inputs_for_errors(forms)
         session, harms = Session(model, optimized=True, isolated=True), np.zeros((len(self._fits), 1))
 
-        def logits(ids: list[int], errors: dict[str, Array]) -> Array:
-            inputs = writer.checked(writer.tokens.filled(ids[:_PROBED_TOKENS]) | writer.tokens.empty_caches())
-            return np.asarray(session.run(inputs | idle | errors)["logits"][0], np.float32)
+        def logits(ids: Array, errors: dict[str, Array]) -> Array:
+            scores = session.run(writer.batch(ids) | idle | errors)["logits"]
+            return np.asarray(scores, np.float32).reshape(-1, scores.shape[-1])
 
-        expected = [(ids, Distribution(logits(ids, {}))) for ids in texts[:_TEXTS_FOR_A_TABLE]]
+        expected = [(ids, Distribution(logits(ids, {}))) for ids in _batches(writer, texts)]
         groups = list(_probed_together(self._fits, forms))
         for done, group in enumerate(groups):
             if done % -(-len(groups) // 10) == 0:
@@ -83,6 +84,12 @@ class LanguageNarrowing(IntegerNarrowing):
         model = twin.finished()
         model.graph.outputs = model.graph.outputs[:1]
         return model, idle
+
+
+def _batches(writer: Decoder, texts: Sequence[list[int]]) -> list[Array]:
+    rows = _TEXTS_AT_ONCE if writer.takes_batches else 1
+    starts = range(0, min(len(texts), rows * _BATCHES_FOR_A_TABLE), rows)
+    return [np.array([ids[: _PROBED_TOKENS // rows] for ids in texts[start : start + rows]]) for start in starts]
 
 
 def _probed_together(fits: Sequence[Fit], probed: Container[Fit]) -> Iterable[dict[int, Fit]]:

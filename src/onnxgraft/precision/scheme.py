@@ -75,7 +75,7 @@ class Scheme(NamedTuple):
         return matrix.reshape(-1, rows, matrix.shape[1] // columns, columns)
 
     def grid(self, matrix: Array) -> Grid:
-        """The one that holds every number."""
+        """The one that reaches to the largest number."""
         blocks = self._blocks(matrix)
         low, high = blocks.min((1, 3), initial=0), blocks.max((1, 3), initial=0)
         if self.is_paired:  # rounding adds up to 1 to the sum of two codes, and 128 still fits
@@ -83,13 +83,15 @@ class Scheme(NamedTuple):
         return self._grid_between(low, high)
 
     def _grid_between(self, low: Array, high: Array) -> Grid:
-        scales = (high - low if self.has_zero_point else np.maximum(high, -low)) / self.limits[1]
+        # With so few codes it counts that one more is negative. The sign of the scale turns that to the larger end.
+        is_signed = self.bits == 4 and not self.has_zero_point
+        scales = (high - low if self.has_zero_point else np.maximum(high, -low)) / (self.limits[1] + is_signed)
         scales = scales.astype(self.scale_type.numpy).astype(np.float32)
         scales = np.maximum(scales, np.float32(max(float(np.finfo(self.scale_type.numpy).smallest_subnormal), _TINY)))
         if self.digits:
             scales = rounded_up(scales, self.digits)
         zeros = np.minimum(np.rint(-low / scales), self.limits[1]) if self.has_zero_point else np.zeros_like(scales)
-        return Grid(scales, zeros)
+        return Grid(np.where(high > -low, -scales, scales) if is_signed else scales, zeros)
 
     def searched_grid(self, columns: Array, importance: Array) -> Grid:
         """For blocks within rows, given as columns. Cutting off a block's extremes may make the rest closer."""

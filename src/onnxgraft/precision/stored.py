@@ -77,9 +77,8 @@ class Stored:
         if not self._block:
             codes = op.Transpose(self.codes) if self.encoded.is_turned else self.codes
             return [_shaped(op, codes, (rows, columns)), op.Reshape(self.scales, [-1, 1])]
-        codes, *zeros = (
-            op.Cast(x, to=int(DType.UINT8)) if self.zeros else x for x in filter(None, (self.codes, self.zeros))
-        )
+        stored, wide = self.encoded.scheme.code_type, DType.UINT8 if self.zeros else DType.INT8
+        codes, *zeros = (cast(op, x, stored, wide) for x in filter(None, (self.codes, self.zeros)))
         parts = (op.Transpose(x) if self.encoded.is_turned else x for x in (codes, self.scales, *zeros))
         return [op.Reshape(x, [rows, columns // self._block, -1]) for x in parts]
 

@@ -1,24 +1,37 @@
 """Cutting a language model's table of tokens into parts.
 
 Tokenizers put common tokens first. Their rows matter most, and as layers of their own they can get more bits.
+The rows of rare tokens have much in common. If that is kept in float, the codes are left for what tells them apart.
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.io.storage import Spill
-from onnxgraft.ir import DType, Node, Tensor, Value
+from onnxgraft.ir import Array, DType, Node, Tensor, Value
 from onnxgraft.lowerings.indexing import from_the_front
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.layers import Layer, find_layers
+from onnxgraft.precision.stored import cast
 from onnxgraft.precision.twin import Twin
 
 # The cuts come after these shares of the tokens.
 _CUTS, _LEAST_VOCABULARY, _MULTIPLE = (1 / 12, 1 / 3), 4096, 64
+# Adding the mean row again takes nodes, so it must hold this share of a part's energy.
+_LEAST_IN_COMMON = 0.3
+
+
+class _Part(NamedTuple):
+    start: int
+    end: int
+    rows: Value
+    # What was taken from each row, if anything.
+    mean: Array | None
 
 
 def with_vocabularies_cut(model: Model) -> Model:
@@ -36,36 +49,50 @@ def _cut(twin: Twin, layer: Layer, spill: Spill) -> None:
     size, graph = layer.shape[0], layer.weights.graph
     assert graph
     ends = [0, *(int(size * share) // _MULTIPLE * _MULTIPLE for share in _CUTS), size]
-    rows, parts = np.concatenate([slab.astype(layer.tensor.dtype.numpy) for slab in layer.slabs()]), {}
+    whole, parts = np.concatenate([slab.astype(layer.tensor.dtype.numpy) for slab in layer.slabs()]), []
     for start, end in itertools.pairwise(ends):
+        if (mean := _mean_of(rows := whole[start:end], layer)) is not None:
+            rows -= mean
         name = f"{layer.weights.name}[{start}:{end}]"
-        parts[start, end] = twin.graphs[graph].add_constant(spill.store(Tensor(rows[start:end])), name)
+        parts.append(_Part(start, end, twin.graphs[graph].add_constant(spill.store(Tensor(rows)), name), mean))
     for use in layer.uses:
         op, node = twin.builder(use.node), twin.nodes[use.node]
-        x, tables = node.inputs[use.product.data], dict(parts)
-        if use.dtype != layer.tensor.dtype:
-            tables = {span: op.Cast(table, to=int(use.dtype)) for span, table in parts.items()}
+        x = node.inputs[use.product.data]
+        tables = [part._replace(rows=cast(op, part.rows, layer.tensor.dtype, use.dtype)) for part in parts]
         if use.kind is Kind.LOOKUP:
-            twin.replace(node, _looked_up(op, node, op.Cast(x, to=int(DType.INT64)), tables, size))
+            twin.replace(node, _looked_up(op, node, op.Cast(x, to=int(DType.INT64)), tables))
         else:
-            products = [_named(op.MatMul(x, op.Transpose(table)), node, span) for span, table in tables.items()]
-            twin.replace(node, op.Concat(*products, axis=-1))
+            twin.replace(node, op.Concat(*(_product(op, node, x, part) for part in tables), axis=-1))
 
 
-def _named(result: Value, whole: Node, span: tuple[int, int]) -> Value:
+def _mean_of(rows: Array, layer: Layer) -> Array | None:
+    """None if it is too small to pay, or if narrow floats would round the rows without it."""
+    if {layer.tensor.dtype, *(use.dtype for use in layer.uses)} != {DType.FLOAT}:
+        return None
+    mean, energy = rows.mean(0, np.float64), np.einsum("ij,ij", rows, rows, dtype=np.float64) / len(rows)
+    return mean.astype(np.float32) if mean @ mean > _LEAST_IN_COMMON * energy else None
+
+
+def _named(result: Value, whole: Node, part: _Part) -> Value:
     """The summary shows the name."""
-    result.node.name = f"{whole.name or whole.output.name}[{span[0]}:{span[1]}]"
+    result.node.name = f"{whole.name or whole.output.name}[{part.start}:{part.end}]"
     return result
 
 
-def _looked_up(op: Builder, node: Node, ids: Value, tables: dict[tuple[int, int], Value], size: int) -> Value:
-    """A token beyond the last table still fails."""
-    ids = from_the_front(op, ids, size)
+def _product(op: Builder, node: Node, x: Value, part: _Part) -> Value:
+    product = _named(op.MatMul(x, op.Transpose(part.rows)), node, part)
+    return product if part.mean is None else op.Add(product, op.ReduceSum(op.Mul(x, part.mean), axes=[-1]))
+
+
+def _looked_up(op: Builder, node: Node, ids: Value, parts: list[_Part]) -> Value:
+    """A token beyond the last part still fails."""
+    ids = from_the_front(op, ids, size := parts[-1].end)
     result = None
-    for (start, end), table in tables.items():
-        within = op.Max(op.Sub(ids, np.int64(start)), np.int64(0))
-        rows = op.Gather(table, op.Min(within, np.int64(end - start - 1)) if end < size else within)
-        rows = _named(rows, node, (start, end))
+    for part in parts:
+        start, end, table, mean = part
+        within = op.Max(op.Sub(ids, np.int64(start)), np.int64(0)) if start else ids
+        rows = _named(op.Gather(table, op.Min(within, np.int64(end - start - 1)) if end < size else within), node, part)
+        rows = rows if mean is None else op.Add(rows, mean)
         result = op.Where(op.Unsqueeze(op.Less(ids, np.int64(start)), [-1]), result, rows) if result else rows
     assert result
     return result

@@ -10,6 +10,7 @@ from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit
 from onnxgraft.precision.forms.weights import BLOCK, Int4Weights
 from onnxgraft.precision.layers import Use
+from onnxgraft.precision.scheme import Scheme
 from onnxgraft.precision.site import Site
 from onnxgraft.precision.stored import cast
 
@@ -47,6 +48,11 @@ class Blocks(Int4Weights):
 
     def equalizer(self, fit: Fit) -> Equalizer:
         return fit.closest
+
+    def scheme(self, fit: Fit) -> Scheme:
+        """Mixed weights lie evenly around 0, so zero points would gain little, and they slow the product down."""
+        is_even = self.equalizer(fit).mixed and all(use.kind is Kind.MATRIX for use in fit.layer.uses)
+        return super().scheme(fit)._replace(has_zero_point=False) if is_even else super().scheme(fit)
 
     def size(self, fit: Fit) -> float:
         apart = self.equalizer(fit).apart
