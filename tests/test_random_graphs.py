@@ -8,7 +8,8 @@ from hypothesis import given
 
 import onnxgraft
 from onnxgraft import rule
-from onnxgraft.precision.quantizing import Request, quantize_model
+from onnxgraft.precision.quantizing import quantize_model
+from onnxgraft.precision.request import Request
 from onnxgraft.targets import CPU
 from tests.support.oracle import operators
 from tests.support.random_graphs import assert_agrees, cases, properties, quick, random_case

@@ -9,6 +9,7 @@ from onnxgraft.precision import quantizing
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.fit import rotated, rotation
 from onnxgraft.precision.forms import FORMS
+from onnxgraft.precision.request import Request
 from onnxgraft.precision.scheme import ALL, Scheme, feedback_in
 from onnxgraft.targets.cpu import Cpu
 from tests.precision.models import feeds, with_weights
@@ -74,7 +75,7 @@ def test_a_form_is_the_float_graph_on_its_decoded_weights(form, layer, monkeypat
     monkeypatch.setattr(
         Encoder, "encoded", lambda *given: encodings.append((given[1], encode(*given))) or encodings[-1][1]
     )
-    request = quantizing.Request("int4" if "int4" in form else "int8", samples, 0.9)
+    request = Request("int4" if "int4" in form else "int8", samples, 0.9)
     outcome = quantizing.quantize_model(onnxgraft.Model.from_proto(model), request)
     assert outcome.forms == {form: 1}
 

@@ -1,5 +1,6 @@
 import functools
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -146,3 +147,62 @@ def test_mixed_channels_and_huge_ones_are_undone_exactly(monkeypatch):
     names = [tensor.name for tensor in result.graph.initializer]
     assert (any("rotation" in name for name in names), any("apart" in name for name in names)) == (True, True)
     assert moved(result) < 0.02
+
+
+def test_the_least_size_that_a_folder_names_can_be_met(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("llama").mkdir()
+    onnx.save(MODEL, "llama/model.onnx")
+    with pytest.raises(GraftError, match=r"^llama: .* smaller than [\d,]+ bytes") as refusal:
+        onnxgraft.quantize_folder("llama", "small", to="int4", max_size=100_000)
+    least = int(re.sub(r"\D", "", str(refusal.value)))
+    onnxgraft.quantize_folder("llama", "small", to="int4", max_size=least)
+    assert least - 100 < Path("small/model.onnx").stat().st_size <= least
+
+
+def test_mixed_weights_of_4_bits_need_no_zero_points(monkeypatch):
+    plain = moved(quantized(to="int4", max_size=560_000))
+    monkeypatch.setattr("onnxgraft.precision.equalizing._LEAST_TO_MIX", 0)
+    result = onnxgraft.quantize(MODEL, to="int4", max_size=560_000)
+    kinds = {x.name: x.data_type for x in result.graph.initializer if x.name.endswith((".codes", ".zeros"))}
+    assert onnx.TensorProto.INT4 in kinds.values()
+    assert all(name.startswith("table") for name in kinds if name.endswith(".zeros"))
+    assert moved(result) < 1.2 * plain
+    assert moved(result, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL) < 1.2 * plain
+
+
+def test_a_signed_scale_gives_the_larger_end_the_spare_code():
+    scheme, matrix = Scheme(4, (1, 4)), np.float32([[8, -7, 1, 0, -16, 14, 2, 0]])
+    assert (scheme.decoded(scheme.rounded(matrix, grid := scheme.grid(matrix)), grid) == matrix).all()
+
+
+def test_what_the_rows_of_a_table_have_in_common_costs_no_codes(monkeypatch):
+    model, common = llama(), np.zeros((VOCABULARY, 1), np.float32)
+    [table] = (tensor for tensor in model.graph.initializer if tensor.name == "table")
+    rows, common[VOCABULARY // 3 // 64 * 64 :] = onnx.numpy_helper.to_array(table), 1
+    table.raw_data = (rows + common * noise("common", rows.shape[1:], np.float32) / 4).tobytes()
+
+    def error():
+        results = model, onnxgraft.quantize(model, to="int4", max_size=560_000)
+        expected, got = (np.log(probabilities(loaded(one), IDS % 2000 + 2000)[..., 2000:]) for one in results)
+        return np.std(got - expected, -1).mean()
+
+    centred = error()
+    monkeypatch.setattr("onnxgraft.precision.vocabulary._LEAST_IN_COMMON", 1)
+    assert centred < 0.3 * error()
+
+
+def test_a_model_with_a_batch_of_one_is_probed_text_by_text():
+    model = llama()
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+    single, batched = onnxgraft.quantize(model, to="int4", max_size=700_000), quantized(to="int4", max_size=700_000)
+    assert moved(single, IDS[:1]) == pytest.approx(moved(batched, IDS[:1]), rel=0.25)
+
+
+def test_caches_of_unequal_lengths_fail():
+    feed = {"input_ids": [[5]], "attention_mask": [[1] * 4], "position_ids": [[3]]}
+    session = loaded(quantized(to="int4", max_size=560_000))
+    feed |= {x.name: np.zeros((1, 4, 3 - (".1." in x.name), 32), np.float32) for x in session.get_inputs()[3:]}
+    with pytest.raises(Exception, match="Attention"):
+        session.run(None, feed)

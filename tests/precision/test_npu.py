@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -6,7 +7,8 @@ import pytest
 
 from onnxgraft import GraftError, GraftWarning, Model, quantize
 from onnxgraft.precision.npu.spans import Histogram, Span
-from onnxgraft.precision.quantizing import Request, quantize_model
+from onnxgraft.precision.quantizing import quantize_model
+from onnxgraft.precision.request import Request
 from tests.precision.models import WIDTH, error_of, feeds, perceptron, residual_network, with_weights
 from tests.support.emulator import emulated
 from tests.support.oracle import noise, operators, run
@@ -332,6 +334,18 @@ def test_the_summary(cli):
     assert "Latency" not in printed
     assert figures["after"]["latency"] is None
     assert [node["is_on_cpu"] for node in figures["in_float"]] == [False]
+
+
+def test_the_summary_of_a_folder_says_what_stays_in_float(cli):
+    Path("two").mkdir()
+    for name in ("a", "b"):
+        onnx.save(detector(), f"two/{name}.onnx")
+    for number, feed in enumerate(feeds(*IMAGES)):
+        np.savez(f"{number}.npz", **feed)
+    printed = cli("quantize", "two", "-o", "small", "--target", "npu", *(f"--feed={n}.npz" for n in range(4))).out
+    assert all(
+        words in printed for words in ("In float16 on the NPU", " in a and 1 more", "Nothing is left to the CPU")
+    )
 
 
 def in_the_emulator(model, samples):

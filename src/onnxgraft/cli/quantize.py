@@ -14,7 +14,8 @@ from onnxgraft.errors import GraftError
 from onnxgraft.io.text import TEXT_SUFFIX
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
-from onnxgraft.precision.quantizing import BUDGETS, Request, quantize_model
+from onnxgraft.precision.quantizing import quantize_model
+from onnxgraft.precision.request import BUDGETS, Request
 
 
 def _bytes(text: str) -> int:

@@ -8,8 +8,8 @@ from onnxgraft.cli import console
 from onnxgraft.measuring.language import LanguageFigures
 from onnxgraft.model import Model
 from onnxgraft.precision.forms.half import HALF
-from onnxgraft.precision.npu.narrowing import Placement
-from onnxgraft.precision.quantizing import Outcome
+from onnxgraft.precision.npu.narrowing import Floating
+from onnxgraft.precision.outcome import Outcome
 
 _MOST_ROWS = 5
 _FASTER = "{:.1f} times as fast, on one thread"
@@ -104,21 +104,21 @@ class Report(NamedTuple):
         _section(("Costs most", "Form", "Error alone"), costliest, "<<>")
         _section(("Stays as it was", "Size", "Why"), left, "<><")
         if outcome.placement:
-            _show_floating(outcome.placement)
+            _show_floating(outcome.placement.floating)
         console.result()
         console.result(f"Used {self.samples}." if self.samples else console.plain(_UNMEASURED + way_to_measure))
         if outcome.forms[HALF]:
             console.result("float16 is for GPUs. A CPU computes it in float, and no faster.")
 
 
-def _show_floating(placement: Placement) -> None:
+def _show_floating(floating: Sequence[Floating]) -> None:
     for title, on_cpu in (("Left to the CPU", True), ("In float16 on the NPU", False)):
         names: dict[str, list[str]] = {}
-        for node in (node for node in placement.floating if node.is_on_cpu == on_cpu):
+        for node in (node for node in floating if node.is_on_cpu == on_cpu):
             names.setdefault(node.reason, []).append(console.shortened(node.name))
         rows = [(first + f" and {len(more):,} more" * bool(more), why) for why, (first, *more) in names.items()]
         _section((title, "Why"), rows, "<<")
-    is_whole = not any(node.is_on_cpu for node in placement.floating)
+    is_whole = not any(node.is_on_cpu for node in floating)
     console.result()
     console.result(f"{'Nothing is left to the CPU. ' * is_whole}The speed on the NPU is not measured.")
 
@@ -139,6 +139,10 @@ def print_all(reports: Mapping[Path, Report], *, is_end_to_end: bool) -> None:
         speed = f"{report.times[0] / report.times[1]:.1f}" if report.times else "-"
         rows.append((file, *map(console.in_bytes, report.sizes), speed, *(report.error or ("-", ""))))
     console.table(rows, "<>>>><")
+    if placements := {file: one.outcome.placement for file, one in reports.items() if one.outcome.placement}:
+        _show_floating(
+            [x._replace(name=f"{x.name} in {file.stem}") for file, one in placements.items() for x in one.floating]
+        )
     console.result()
     if not (samples := next(filter(None, (report.samples for report in reports.values())), "")):
         console.result(f"{_UNMEASURED}.")

@@ -30,4 +30,5 @@ def about(path: object) -> Iterator[None]:
     try:
         yield
     except GraftError as error:
-        raise type(error)(f"{path}: {error}") from None
+        error.args = (f"{path}: {error}",)
+        raise

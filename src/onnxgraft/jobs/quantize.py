@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from onnxgraft.errors.arguments import check_arguments, listed
 from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.measuring.measures.measure import AnyMeasure
-from onnxgraft.precision.quantizing import Request, quantize_model, whole_bytes
+from onnxgraft.precision.quantizing import quantize_model
+from onnxgraft.precision.request import Request, whole_bytes
 from onnxgraft.working_copies import AnyModel, as_kind_of, named_copy
 
 

@@ -9,7 +9,7 @@ from onnxgraft.feeds.feed import AnyFeed
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
 from onnxgraft.measuring.measures.measure import AnyMeasure
-from onnxgraft.precision.quantizing import Request, whole_bytes
+from onnxgraft.precision.request import Request, whole_bytes
 
 
 def quantize_folder(

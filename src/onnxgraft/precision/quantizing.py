@@ -1,90 +1,45 @@
 """Quantising a model: optimising it, and then narrowing it as far as the budget allows."""
 
-import dataclasses
 import functools
 import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.feeds.feed import AnyFeed, Sampled
+from onnxgraft.feeds.feed import Sampled
 from onnxgraft.feeds.generation import Decoder
 from onnxgraft.feeds.own_text import sampled_texts
-from onnxgraft.measuring.language import LanguageFigures, language_figures
-from onnxgraft.measuring.measures.measure import AnyMeasure
-from onnxgraft.measuring.reference import Reference, Terms, require_budget
-from onnxgraft.measuring.scores import Reading, Scores
+from onnxgraft.measuring.language import language_figures
+from onnxgraft.measuring.reference import Reference, Terms
+from onnxgraft.measuring.scores import Scores
 from onnxgraft.measuring.timing import latencies
 from onnxgraft.model import Model
 from onnxgraft.precision import keeping
 from onnxgraft.precision.forms.half import HalfNarrowing
 from onnxgraft.precision.integers import IntegerNarrowing, needed_opset
 from onnxgraft.precision.language import LanguageNarrowing
-from onnxgraft.precision.layers import LEAST_OTHER, Left
 from onnxgraft.precision.npu.fitting import fitted
-from onnxgraft.precision.npu.narrowing import NpuNarrowing, Placement
+from onnxgraft.precision.npu.narrowing import NpuNarrowing
 from onnxgraft.precision.npu.sizes import fixed_interface
+from onnxgraft.precision.outcome import Outcome, outcome_of
 from onnxgraft.precision.preparing import prepared, streamlined, widen
+from onnxgraft.precision.request import Request, budget_of, target_of
 from onnxgraft.precision.sampling import FITTED_TEXTS, JUDGED_TEXTS, Trial, needed_feeds, trial_of
-from onnxgraft.precision.search import AS_IT_WAS, Choice, Found, Narrowing, Search, closest_within
+from onnxgraft.precision.search import Choice, Found, Narrowing, Search, closest_within
 from onnxgraft.precision.vocabulary import with_vocabularies_cut
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rules import REGROUPING
 from onnxgraft.runtime.session import has_runtime
-from onnxgraft.targets import CPU, TARGETS, Npu, Target
+from onnxgraft.targets import CPU, Npu, Target
 from onnxgraft.targets.legality import require_legal
 
-BUDGETS = {"int8": 0.05, "int4": 0.2, "float16": 0.01}
 # Optimising changes the last digits. A model that turns those into this share of the budget magnifies rounding.
 _MAGNIFIED = 0.25
 # The search switches between forms with a Where.
 _OPSET_OF_THE_SEARCH = 9
-_COSTLIEST, _FEEDS_FOR_A_CHECK = 3, 2
-# For int4. It is about a KL divergence of 0.07.
-_BUDGET_OF_LANGUAGE = 0.13
-
-
-class Request(NamedTuple):
-    """As `onnxgraft.quantize` describes it."""
-
-    to: str = "int8"
-    feed: AnyFeed | None = None
-    max_error: float | None = None
-    measure: AnyMeasure | None = None
-    keep: Sequence[str] = ()
-    reduce_range: bool = True
-    max_size: int | None = None
-    # How the result will be saved, which its size depends on.
-    external_data: bool | None = None
-    target: str = "cpu"
-
-
-class Outcome(NamedTuple):
-    """Without a feed, nothing is measured."""
-
-    model: Model
-    # How many layers have each form.
-    forms: Counter[str]
-    # The large weights that stay as they are, the largest first.
-    left: Sequence[Left]
-    # On the feeds to which nothing was fitted, the worst first.
-    readings: Sequence[Reading] = ()
-    # How often the best class stays, if the worst output has classes.
-    same_best: float | None = None
-    # The layers that add most to the error: the name, the form, and about what error each gives alone.
-    costliest: Sequence[tuple[str, str, float]] = ()
-    # How many samples were used, and how many there were.
-    samples: tuple[int, int] | None = None
-    # How many tokens of its own text a language model was judged on, and how many its weights were fitted to.
-    own_tokens: tuple[int, int] | None = None
-    language_figures: Callable[[], LanguageFigures] | None = None
-    # Times the original and the result, if that is meant for this CPU.
-    latencies: Callable[[], tuple[float, float]] | None = None
-    placement: Placement | None = None
+_FEEDS_FOR_A_CHECK = 2
 
 
 def quantize_model(
@@ -113,12 +68,9 @@ def quantize_model(
         budget_of(request, has_feed=False)
     say("Step 2 of 5: optimising, and observing the layers" if trial else "Optimising")
     if isinstance(target, Npu) and trial:
+        allowed = math.inf if request.has_only_a_size else budget
         base = _checked(lambda skip: fitted(model, sizes, target, skip), trial.reference, budget, None)
-        narrowing: Narrowing = (on_npu := NpuNarrowing(base, target, trial.reference, trial.fitting))
-        has_only_a_size = request.max_size is not None and request.max_error is None
-        on_npu.settle_floats(
-            lambda: Search(on_npu, trial.reference, trial.unseen, say), math.inf if has_only_a_size else budget
-        )
+        narrowing: Narrowing = NpuNarrowing(base, target, trial, allowed, say)
     else:
         narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
 
@@ -134,20 +86,14 @@ def quantize_model(
         harms = functools.partial(narrowing.harms, writer, texts, say)
     search = trial and Search(narrowing, trial.reference, trial.unseen, say, harms)
     found = _searched(narrowing, request, search, budget, finished)
-    outcome = _outcome(narrowing, found.choice, finished(found.choice), None if request.max_size else budget)
+    outcome = outcome_of(narrowing, found, finished(found.choice), None if request.max_size else budget)
     require_legal(outcome.model, target, lambda: [source])
     if trial is None:
         return outcome
-    alone = [
-        (keeping.unmarked(ladder.name), ladder.rungs[rung].form, harm)
-        for ladder, rung, harm in zip(narrowing.ladders, found.choice, found.harms, strict=False)
-        if harm
-    ]
     reference, readings = trial.reference, found.scores.readings(trial.unseen)
     return outcome._replace(
         readings=readings,
         same_best=found.scores.same_best(readings[0].place, trial.unseen) if readings else None,
-        costliest=sorted(alone, key=lambda row: -row[2])[:_COSTLIEST],
         samples=(len(sampled.feeds), sampled.total) if sampled else None,
         own_tokens=trial.own_tokens,
         language_figures=(lambda: language_figures(reference, writer, outcome.model, trial.unseen)) if writer else None,
@@ -207,7 +153,7 @@ def _searched(
         return Found(choice, Scores(), [])
     if most is None:
         return search.within(budget)
-    return search.within_size(most, size_of, math.inf if request.max_error is None else budget)
+    return search.within_size(most, size_of, math.inf if request.has_only_a_size else budget)
 
 
 def _base(
@@ -244,68 +190,5 @@ def _checked(
     return base
 
 
-def _outcome(narrowing: Narrowing, choice: Choice, result: Model, budget: float | None) -> Outcome:
-    """There is no budget where a size has decided."""
-    if isinstance(narrowing, NpuNarrowing):
-        placement = narrowing.placement(choice)
-        if not any(node.op == "QuantizeLinear" for node in result.graph.nodes):
-            why = "".join(f"; {one.name!r} stays in float, since {one.reason}" for one in placement.floating[:1])
-            _warn(f"there is nothing to gain: no node is on integers{why}")
-        return Outcome(result, placement.forms, (), placement=placement)
-    reason = "the size has room for it" if budget is None else "the budget does not allow a narrower form"
-    chosen = [(one, one.rungs[rung]) for one, rung in zip(narrowing.ladders, choice, strict=True) if one.has_weights]
-    given_up = (
-        Left(ladder.name, int(rung.size), reason, "")
-        for ladder, rung in chosen
-        if rung.form == AS_IT_WAS and len(ladder.rungs) > 1 and rung.size >= 4 * LEAST_OTHER
-    )
-    left = sorted([*narrowing.left, *given_up], key=lambda weights: -weights.size)
-    left = [weights._replace(name=keeping.unmarked(weights.name)) for weights in left]
-    forms = Counter(rung.form for _, rung in chosen)
-    for way_out in dict.fromkeys(weights.way_out for weights in left if weights.way_out):
-        first, *others = (weights for weights in left if weights.way_out == way_out)
-        more = f", as do {len(others):,} more" * bool(others)
-        _warn(f"the weights {first.name!r} stay in float{more}: {first.reason}; {way_out}")
-    if all(len(ladder.rungs) == 1 for ladder, _ in chosen):
-        why = f"{left[0].name!r} stays, since {left[0].reason}" if left else "the model has no large float weights"
-        _warn(f"there is nothing to gain: {why}")
-    elif set(forms) == {AS_IT_WAS}:
-        why = (
-            "the model is within that size"
-            if budget is None
-            else f"there is nothing to gain within an error of {budget:.2g}"
-        )
-        _warn(f"{why}: every layer stays as it was")
-    return Outcome(result, forms, left)
-
-
 def _warn(message: str) -> None:
     warnings.warn(message, GraftWarning, stacklevel=5)
-
-
-def target_of(request: Request) -> Target:
-    if (target := TARGETS.get(request.target)) is None:
-        raise GraftError(f"there is no target {request.target!r}: choose {' or '.join(TARGETS)}")
-    if request.to in BUDGETS and request.to not in target.forms:
-        raise GraftError(f"the target {request.target} takes {', '.join(target.forms)}, and not {request.to}")
-    if isinstance(target, Npu) and request.feed is None:
-        raise GraftError("--target npu (target=) needs --feed (feed=): an NPU's scales are fixed from real inputs")
-    return dataclasses.replace(target, saturates=request.reduce_range)
-
-
-def budget_of(request: Request, *, is_language: bool = False, has_feed: bool = True) -> float:
-    if request.to not in BUDGETS:
-        raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
-    for name in ("max_error", "measure"):
-        if not has_feed and getattr(request, name) is not None:
-            flag = f"--{name.replace('_', '-')} ({name}=)"
-            raise GraftError(f"{flag} needs --feed (feed=): the error is measured on real inputs")
-    usual = _BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
-    require_budget(budget := usual if request.max_error is None else request.max_error)
-    return budget
-
-
-def whole_bytes(size: float | None) -> int | None:
-    if size is not None and not 1 <= size < math.inf:
-        raise GraftError(f"the largest size is a number of bytes, as 90e6 or 90MB, not {size:g}")
-    return None if size is None else int(size)

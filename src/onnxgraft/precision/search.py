@@ -31,13 +31,15 @@ _TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
 # A compact model may grow by this share of its file when it is loaded. Beyond it, no step is taken that adds so many
 # times more there than to the file.
 _MOST_GROWTH, _CHEAP_GROWTH = 0.45, 2
-# A size that we name leaves room for the mark that a model gets in a folder.
-_SLACK = 64
 T = TypeVar("T")
 
 
 class SizeError(GraftError):
     """Even the roughest forms take more bytes than were asked for."""
+
+    def __init__(self, least: int) -> None:
+        super().__init__(f"with this type it cannot be made smaller than {least:,} bytes; raise --max-size")
+        self.least = least
 
 
 class Rung(NamedTuple):
@@ -214,7 +216,7 @@ def closest_within(
     ladders = narrowing.ladders
     choice = roughest = (0,) * len(ladders)
     if (room := float(min(most, 2**62) - (least := size_of(roughest)))) < 0:
-        raise SizeError(f"with this type it cannot be made smaller than {least + _SLACK:,} bytes; raise --max-size")
+        raise SizeError(least)
     while any(len(ladder.rungs) > 1 for ladder in ladders):
         choice = refinements(ladders, harms(), _TIME_AMONG_EQUALS, room)[-1]
         if choice == roughest or (excess := size_of(choice) - most) <= 0:

@@ -16,7 +16,9 @@ from onnxgraft.measuring.measures.measure import Chosen
 from onnxgraft.measuring.reference import Reference, Terms
 from onnxgraft.model import Model
 from onnxgraft.precision import keeping
-from onnxgraft.precision.quantizing import Outcome, Request, budget_of, quantize_model, usual_size
+from onnxgraft.precision.outcome import Outcome
+from onnxgraft.precision.quantizing import quantize_model, usual_size
+from onnxgraft.precision.request import Request, budget_of
 from onnxgraft.precision.search import SizeError
 
 # The shares of the budget that may be spent by the end of the encoder, and of a decoder that another follows.
@@ -31,7 +33,6 @@ class FolderQuantizer:
             feed=Replay(request.feed) if isinstance(request.feed, Iterator) else request.feed
         )
         self.is_end_to_end, self._spent = False, dict[Path, int]()
-        self._has_only_a_size = request.max_size is not None and request.max_error is None
         models = export.models.values()
         for pattern in (x for x in request.keep if not any(keeping.finds(model, x) for model in models)):
             raise GraftError(f"no model in {export.folder} has a node or operator {pattern!r} to keep")
@@ -121,16 +122,16 @@ class FolderQuantizer:
             measure={name: measure[name] for name in measure if name in outputs}
             if isinstance(measure, Mapping)
             else measure,
-            max_error=self._request.max_error if share == 1 or self._has_only_a_size else self._budget * share,
+            max_error=self._request.max_error if share == 1 or self._request.has_only_a_size else self._budget * share,
             max_size=most and self._size_for(file, most),
         )
         try:
             with about(self._export.folder / file):
                 outcome = quantize_model(model, request, lambda text: self._say(f"{file}: {text}"), sampled)
-        except SizeError:
+        except SizeError as error:
             if most and len(self._export.models) > 1:
                 raise self._too_large(most) from None
-            raise
+            raise GraftError(f"{self._export.folder}: {SizeError(error.least + MARK_BYTES)}") from None
         return self._counted(file, outcome)
 
     def _counted(self, file: Path, outcome: Outcome) -> Outcome:

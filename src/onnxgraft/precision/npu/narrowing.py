@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.feeds.feed import Feed
 from onnxgraft.ir import Node
-from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import bytes_in, typed
 from onnxgraft.measuring.workload import multiply_adds
 from onnxgraft.model import Model
@@ -24,6 +22,7 @@ from onnxgraft.precision.npu.ranges import histograms
 from onnxgraft.precision.npu.weights import Weights, use_of
 from onnxgraft.precision.npu.writing import Plan, Writer, constant, rounded
 from onnxgraft.precision.observing import Observations, Range, observe
+from onnxgraft.precision.sampling import Trial
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung, Search
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import NPU, Npu
@@ -82,7 +81,10 @@ def _unfit_for_half(known: Model, layout: Layout, target: Npu) -> set[Node]:
 class NpuNarrowing:
     worth_of_time, is_cheap_to_probe = 2.0, False
 
-    def __init__(self, base: Model, target: Npu, reference: Reference, fitting: Sequence[Feed]) -> None:
+    def __init__(self, base: Model, target: Npu, trial: Trial, budget: float, say: Callable[[str], None]) -> None:
+        """The `budget` decides which nodes stay in float."""
+        reference, fitting = trial.reference, trial.fitting
+
         def observed(known: Model, plain: Model, rows: int) -> Observations:
             uses = filter(None, map(use_of, known.graph.nodes))
             rowwise = [use for use in uses if use.kind is not Kind.OTHER]
@@ -101,13 +103,14 @@ class NpuNarrowing:
         self.left: list[Left] = []
         self._whole = [*map(self._ladder_of_group, layout.groups), *map(self._ladder_of_weights, self._weights)]
         self.ladders = self._whole
+        self._settle_floats(trial, budget, say)
 
-    def settle_floats(self, search: Callable[[], Search], budget: float) -> None:
+    def _settle_floats(self, trial: Trial, budget: float, say: Callable[[str], None]) -> None:
         """What must stay in float shows only with all the rest at its finest, so that is a search of its own."""
         if budget < _LEAST_BUDGET_FOR_HALF:
             self._unfit_for_half.update(filter(Layout.ends, self._layout.nodes))
         self.ladders = [ladder._replace(rungs=ladder.rungs[-2:]) for ladder in self._whole]
-        finest = search()
+        finest = Search(self, trial.reference, trial.unseen, say)
         is_enough = finest.bound(choice := (0,) * len(self.ladders)) <= budget
         choice = choice if is_enough else finest.within(budget * _SHARE_OF_THE_FINEST).choice
         self.ladders = [
