@@ -26,17 +26,17 @@ class LanguageFigures(NamedTuple):
 
 
 class Distribution:
-    """The probabilities of the next token, at each place of a text."""
+    """The probabilities of the next token, at each place of some texts."""
 
     def __init__(self, logits: Array) -> None:
         self._logits, self._shares = logits, np.exp(_log_probabilities(logits))
 
-    def small_divergence(self, logits: Array) -> float:
-        """The mean KL divergence of logits that differ little: half the variance of the differences."""
+    def small_divergences(self, logits: Array) -> Array:
+        """At each place, the KL divergence of logits that differ little: half the variance of the differences."""
         with np.errstate(invalid="ignore"):
             change = np.where(self._shares > 0, logits - self._logits, 0)
-        change -= np.einsum("ij,ij->i", self._shares, change)[:, None]
-        return float(np.einsum("ij,ij,ij->i", self._shares, change, change).mean() / 2)
+        change -= np.einsum("...j,...j", self._shares, change)[..., None]
+        return np.asarray(np.einsum("...j,...j,...j", self._shares, change, change) / 2)
 
 
 def language_figures(reference: Reference, decoder: Decoder, result: Model, feeds: list[Feed]) -> LanguageFigures:

@@ -24,9 +24,12 @@ from onnxgraft.runtime.session import Session
 from onnxgraft.targets import Target
 
 _SHELVED_ROWS, _WORTH_OF_TIME = 8192, 0.05
-# What harms one text may spare the next, so a layer is probed on the starts of several. A text shows few of a table's
-# rows, so a table is probed on several such batches.
-_PROBED_TOKENS, _TEXTS_AT_ONCE, _BATCHES_FOR_A_TABLE = 84, 6, 5
+# What harms one text may spare the next, so a layer is probed on a batch with the starts of several.
+_PROBED_TOKENS, _TEXTS_AT_ONCE = 84, 6
+# A text shows few of a table's rows. What the first layers do depends on its first token, to which all others attend.
+_BATCHES_FOR_A_TABLE, _BATCHES_FOR_THE_FIRST, _SHARE_OF_THE_FIRST = 5, 3, 0.2
+# Any error may tip a rare text over, and no number of bits helps there. It counts as so many usual ones at most.
+_MOST_FOR_A_TEXT = 8
 
 
 class LanguageNarrowing(IntegerNarrowing):
@@ -54,8 +57,7 @@ class LanguageNarrowing(IntegerNarrowing):
         session, harms = Session(model, optimized=True, isolated=True), np.zeros((len(self._fits), 1))
 
         def logits(ids: Array, errors: dict[str, Array]) -> Array:
-            scores = session.run(writer.batch(ids) | idle | errors)["logits"]
-            return np.asarray(scores, np.float32).reshape(-1, scores.shape[-1])
+            return np.asarray(session.run(writer.batch(ids) | idle | errors)["logits"], np.float32)
 
         expected = [(ids, Distribution(logits(ids, {}))) for ids in _batches(writer, texts)]
         groups = list(_probed_together(self._fits, forms))
@@ -67,9 +69,11 @@ class LanguageNarrowing(IntegerNarrowing):
                 rounded = self._encoder.encoded(fit, forms[fit].scheme(fit), forms[fit].equalizer(fit)).matrix()
                 errors, kinds = rounded - np.concatenate(list(fit.layer.slabs())), {use.kind for use in fit.layer.uses}
                 given |= {_name(number, kind): errors if kind is Kind.LOOKUP else errors.T for kind in kinds}
-            chosen = expected if Kind.LOOKUP in kinds else expected[:1]
-            divergence = np.mean([known.small_divergence(logits(ids, given)) for ids, known in chosen])
-            harms[list(group)] = divergence / len(group)
+            is_table, is_first = Kind.LOOKUP in kinds, done < _SHARE_OF_THE_FIRST * len(groups)
+            chosen = expected if is_table else expected[: _BATCHES_FOR_THE_FIRST if is_first else 1]
+            by_text = np.concatenate([known.small_divergences(logits(ids, given)).mean(1) for ids, known in chosen])
+            most = np.inf if is_table else _MOST_FOR_A_TEXT * np.median(by_text)
+            harms[list(group)] = np.minimum(by_text, most).mean() / len(group)
         return np.nan_to_num(harms, nan=1, posinf=1)
 
     def _with_inputs_for_errors(self, probed: Container[Fit]) -> tuple[Model, dict[str, Array]]:
