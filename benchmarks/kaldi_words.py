@@ -60,7 +60,7 @@ def compare_words(graph):
     programs = os.environ["KALDI_BIN"]
     paths = {"PATH": f"{programs}:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{programs}/../lib/fst:{programs}/../lib"}
     Path("graph").symlink_to(graph)
-    subprocess.run(["bash", "-eo", "pipefail", "-c", KALDI], env=paths, check=True, stderr=subprocess.DEVNULL)
+    subprocess.run(["bash", "-eo", "pipefail", "-c", KALDI], env=paths, check=True)
     for command in OURS:
         subprocess.run([sys.executable, "-m", "onnxgraft", *command.split(), "-q"], check=True)
     names = dict(line.split()[::-1] for line in Path("words.txt").read_text("utf-8").splitlines())
@@ -74,7 +74,7 @@ def compare_words(graph):
 
 
 def main(folder, *clips):
-    sounds = {clip.stem: soundfile.read(clip, dtype="float32")[0] for clip in clips}
+    sounds = {f"clip{n}": soundfile.read(clip, dtype="float32")[0] for n, clip in enumerate(clips)}
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
         shutil.copytree(folder, "model", ignore=shutil.ignore_patterns("graph"))
         with Path("model/conf/mfcc.conf").open("a") as options:

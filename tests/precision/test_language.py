@@ -1,3 +1,4 @@
+import copy
 import functools
 import json
 import re
@@ -11,10 +12,11 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
+from onnxgraft.precision.language import bounded_mean
 from onnxgraft.precision.scheme import Scheme
 from tests.precision.models import error_of, feeds, perceptron
 from tests.support.exports import save_tokenizer, sentences
-from tests.support.llama import VOCABULARY, llama, probabilities
+from tests.support.llama import _LAYER, VOCABULARY, llama, probabilities
 from tests.support.oracle import noise, operators
 
 MODEL = llama()
@@ -54,8 +56,9 @@ def test_a_budget_needs_no_feed():
 
 
 def test_what_cannot_be_met_says_what_can():
-    with pytest.raises(GraftError, match=r"smaller than [45]\d\d,\d\d\d bytes"):
+    with pytest.raises(GraftError, match=r"smaller than [45]\d\d,\d\d\d bytes") as refusal:
         quantized(to="int4", max_size=100_000)
+    assert str(copy.copy(refusal.value)) == str(refusal.value)  # as a pool of processes hands it on
     with pytest.raises(GraftError, match=r"within 560,000 bytes the error can be kept to [\d.]+%, .* and not to 0.10%"):
         quantized(to="int4", max_size=560_000, max_error=0.001)
 
@@ -74,8 +77,9 @@ def test_it_is_fused_and_stays_small_once_loaded(tmp_path):
 def test_tokens_are_looked_up_as_they_were():
     result, edges = quantized(to="int4", max_size=920_000), [0, 319, 320, 1343, 1344, VOCABULARY - 1]
     assert moved(result, np.array([edges, [x - VOCABULARY for x in edges]])) < 0.05
-    with pytest.raises(Exception, match="out of data bounds"):
-        probabilities(loaded(result), np.array([[1, 2, 3, VOCABULARY]]))
+    for token in (VOCABULARY, -VOCABULARY - 1):
+        with pytest.raises(Exception, match="out of data bounds"):
+            probabilities(loaded(result), np.array([[1, 2, 3, token]]))
 
 
 @pytest.mark.parametrize("has_text", [False, True])
@@ -147,6 +151,8 @@ def test_mixed_channels_and_huge_ones_are_undone_exactly(monkeypatch):
     names = [tensor.name for tensor in result.graph.initializer]
     assert (any("rotation" in name for name in names), any("apart" in name for name in names)) == (True, True)
     assert moved(result) < 0.02
+    # OpenVINO would compute wrongly.
+    assert not [node for node in result.graph.node if node.op_type == "Transpose" and "rotation" in node.input[0]]
 
 
 def test_the_least_size_that_a_folder_names_can_be_met(tmp_path, monkeypatch):
@@ -206,3 +212,41 @@ def test_caches_of_unequal_lengths_fail():
     feed |= {x.name: np.zeros((1, 4, 3 - (".1." in x.name), 32), np.float32) for x in session.get_inputs()[3:]}
     with pytest.raises(Exception, match="Attention"):
         session.run(None, feed)
+
+
+@pytest.mark.parametrize(("harms", "mean"), [([1, 2, 3], 2), ([1, 1, 1, 1000], 2.75), ([0, 0, 0, 4], 1), ([0, 0], 0)])
+def test_one_text_counts_only_so_much(harms, mean):
+    assert bounded_mean(np.array(harms)) == mean
+
+
+def test_a_row_of_zeros_stays_one():
+    model = llama()
+    [table] = (tensor for tensor in model.graph.initializer if tensor.name == "table")
+    rows = onnx.numpy_helper.to_array(table) + noise("common", (128,), np.float32) / 4
+    rows[3000] = 0
+    table.raw_data = rows.tobytes()
+    result, padding = onnxgraft.quantize(model, to="int4", max_size=560_000), np.full((1, 5), 3000)
+    np.testing.assert_allclose(probabilities(loaded(result), padding), 1 / VOCABULARY, rtol=1e-5)
+
+
+def test_mixed_weights_of_4_bits_serve_both_branches(monkeypatch):
+    branches = """later# = Greater(start, zero)  down# = If(later#) <
+        then_branch = a () => (float[batch,length,128] then#) { then# = MatMul(opened#, wd#) },
+        else_branch = b () => (float[batch,length,128] else#) { all# = MatMul(opened#, wd#)  else# = Neg(all#) }>"""
+    monkeypatch.setattr("tests.support.llama._LAYER", _LAYER.replace("down# = MatMul(opened#, wd#)", branches))
+    plain = onnxgraft.quantize(model := llama(1), to="int4", max_size=440_000)
+    monkeypatch.setattr("onnxgraft.precision.equalizing._LEAST_TO_MIX", 0)
+    mixed = onnxgraft.quantize(model, to="int4", max_size=440_000)
+    assert onnx.TensorProto.INT4 in {x.data_type for x in mixed.graph.initializer if x.name == "wd0.codes"}
+    expected, *results = (probabilities(loaded(one), IDS) for one in (model, plain, mixed))
+    before, after = (np.abs(got - expected).mean() for got in results)
+    assert after < 1.2 * before
+
+
+def test_logits_of_the_last_token_alone_make_an_ordinary_model():
+    model = llama(1)
+    model.graph.node[-1].output[0] = "all"
+    model.graph.node.append(onnx.helper.make_node("Gather", ["all", "minus"], ["logits"], axis=1))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(-1), "minus"))
+    del model.graph.output[0].type.tensor_type.shape.dim[1]
+    assert onnxgraft.quantize(model, to="int4").ByteSize() < 0.25 * model.ByteSize()

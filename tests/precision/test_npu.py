@@ -344,7 +344,7 @@ def test_the_summary_of_a_folder_says_what_stays_in_float(cli):
         np.savez(f"{number}.npz", **feed)
     printed = cli("quantize", "two", "-o", "small", "--target", "npu", *(f"--feed={n}.npz" for n in range(4))).out
     assert all(
-        words in printed for words in ("In float16 on the NPU", " in a and 1 more", "Nothing is left to the CPU")
+        words in printed for words in ("In float16 on the NPU", " in a.onnx and 1 more", "Nothing is left to the CPU")
     )
 
 

@@ -123,6 +123,12 @@ def _show_floating(floating: Sequence[Floating]) -> None:
     console.result(f"{'Nothing is left to the CPU. ' * is_whole}The speed on the NPU is not measured.")
 
 
+def _floating_in(file: Path, outcome: Outcome) -> list[Floating]:
+    if outcome.placement is None:
+        return [Floating(str(file), is_on_cpu=True, reason="it stays as it is")]
+    return [node._replace(name=f"{node.name} in {file}") for node in outcome.placement.floating]
+
+
 def _section(head: tuple[str, ...], rows: Sequence[Sequence[object]], align: str) -> None:
     if rows:
         console.result()
@@ -139,10 +145,8 @@ def print_all(reports: Mapping[Path, Report], *, is_end_to_end: bool) -> None:
         speed = f"{report.times[0] / report.times[1]:.1f}" if report.times else "-"
         rows.append((file, *map(console.in_bytes, report.sizes), speed, *(report.error or ("-", ""))))
     console.table(rows, "<>>>><")
-    if placements := {file: one.outcome.placement for file, one in reports.items() if one.outcome.placement}:
-        _show_floating(
-            [x._replace(name=f"{x.name} in {file.stem}") for file, one in placements.items() for x in one.floating]
-        )
+    if any(report.outcome.placement for report in reports.values()):
+        _show_floating([node for file, report in reports.items() for node in _floating_in(file, report.outcome)])
     console.result()
     if not (samples := next(filter(None, (report.samples for report in reports.values())), "")):
         console.result(f"{_UNMEASURED}.")

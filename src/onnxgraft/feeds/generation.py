@@ -25,7 +25,7 @@ Context: TypeAlias = Callable[[], dict[str, Any]]
 
 
 class Decoder:
-    """A model that gives the scores of the next token."""
+    """A model that gives the scores of the next token, for each text and place."""
 
     def __init__(self, model: Model, tokens: TokenInputs) -> None:
         self.model, self.tokens = model, tokens
@@ -41,6 +41,8 @@ class Decoder:
     @classmethod
     def of(cls, model: Model) -> "Decoder | None":
         if not (ids := ids_input(model)) or not model.graph.outputs or model.graph.outputs[0].name != "logits":
+            return None
+        if (shape := model.graph.outputs[0].shape) and len(shape) != 3:
             return None
         tokens = TokenInputs(model, ids)
         is_open = tokens.batch == 1 and (tokens.length is None or (tokens.length == 1 and bool(tokens.caches)))

@@ -1,5 +1,6 @@
 """The ways to make a language model small: in its file, and once it is loaded."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -28,7 +29,7 @@ _SHELVED_ROWS, _WORTH_OF_TIME = 8192, 0.05
 _PROBED_TOKENS, _TEXTS_AT_ONCE = 84, 6
 # A text shows few of a table's rows. What the first layers do depends on its first token, to which all others attend.
 _BATCHES_FOR_A_TABLE, _BATCHES_FOR_THE_FIRST, _SHARE_OF_THE_FIRST = 5, 3, 0.2
-# Any error may tip a rare text over, and no number of bits helps there. It counts as so many usual ones at most.
+# One text counts as so many usual ones at most.
 _MOST_FOR_A_TEXT = 8
 
 
@@ -59,8 +60,13 @@ class LanguageNarrowing(IntegerNarrowing):
         def logits(ids: Array, errors: dict[str, Array]) -> Array:
             return np.asarray(session.run(writer.batch(ids) | idle | errors)["logits"], np.float32)
 
+        def divergences(errors: dict[str, Array], batches: Sequence[tuple[Array, Distribution]]) -> Array:
+            return np.concatenate([known.small_divergences(logits(ids, errors)).mean(1) for ids, known in batches])
+
         expected = [(ids, Distribution(logits(ids, {}))) for ids in _batches(writer, texts)]
         groups = list(_probed_together(self._fits, forms))
+        others = [group for group in groups if not _has_a_table(group)]
+        first = others[: math.ceil(_SHARE_OF_THE_FIRST * len(others))]
         for done, group in enumerate(groups):
             if done % -(-len(groups) // 10) == 0:
                 say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
@@ -69,11 +75,10 @@ class LanguageNarrowing(IntegerNarrowing):
                 rounded = self._encoder.encoded(fit, forms[fit].scheme(fit), forms[fit].equalizer(fit)).matrix()
                 errors, kinds = rounded - np.concatenate(list(fit.layer.slabs())), {use.kind for use in fit.layer.uses}
                 given |= {_name(number, kind): errors if kind is Kind.LOOKUP else errors.T for kind in kinds}
-            is_table, is_first = Kind.LOOKUP in kinds, done < _SHARE_OF_THE_FIRST * len(groups)
-            chosen = expected if is_table else expected[: _BATCHES_FOR_THE_FIRST if is_first else 1]
-            by_text = np.concatenate([known.small_divergences(logits(ids, given)).mean(1) for ids, known in chosen])
-            most = np.inf if is_table else _MOST_FOR_A_TEXT * np.median(by_text)
-            harms[list(group)] = np.minimum(by_text, most).mean() / len(group)
+            chosen = expected[: _BATCHES_FOR_THE_FIRST if group in first else 1] if group in others else expected
+            # Few texts may reach a layer, as they do an expert.
+            by_text = found if (found := divergences(given, chosen)).any() else divergences(given, expected)
+            harms[list(group)] = (bounded_mean(by_text) if group in others else by_text.mean()) / len(group)
         return np.nan_to_num(harms, nan=1, posinf=1)
 
     def _with_inputs_for_errors(self, probed: Container[Fit]) -> tuple[Model, dict[str, Array]]:
@@ -88,6 +93,16 @@ class LanguageNarrowing(IntegerNarrowing):
         model = twin.finished()
         model.graph.outputs = model.graph.outputs[:1]
         return model, idle
+
+
+def bounded_mean(harms: Array) -> float:
+    """Any error may tip a rare text over, and no number of bits helps there. Some texts may not use a layer at all."""
+    felt = harms[harms != 0]
+    return float(np.minimum(harms, _MOST_FOR_A_TEXT * np.median(felt)).mean()) if felt.size else 0
+
+
+def _has_a_table(group: dict[int, Fit]) -> bool:
+    return any(use.kind is Kind.LOOKUP for fit in group.values() for use in fit.layer.uses)
 
 
 def _batches(writer: Decoder, texts: Sequence[list[int]]) -> list[Array]:

@@ -83,7 +83,7 @@ def quantize_model(
 
     harms = None
     if writer and texts and isinstance(narrowing, LanguageNarrowing):
-        harms = functools.partial(narrowing.harms, writer, texts, say)
+        harms = functools.partial(narrowing.harms, writer, texts[-FITTED_TEXTS:], say)
     search = trial and Search(narrowing, trial.reference, trial.unseen, say, harms)
     found = _searched(narrowing, request, search, budget, finished)
     outcome = outcome_of(narrowing, found, finished(found.choice), None if request.max_size else budget)
@@ -126,7 +126,8 @@ def _own_texts(writer: Decoder, count: int, say: Callable[[str], None]) -> list[
     try:
         return sampled_texts(Decoder.writing_alone(streamlined(writer.model, writer.tokens)) or writer, count)
     except GraftError as error:
-        _warn(f"the model cannot write a text of its own to be measured on: {error}")
+        message = f"the model cannot write a text of its own to be measured on: {error}"
+        warnings.warn(message, GraftWarning, stacklevel=4)
         return []
 
 
@@ -185,10 +186,7 @@ def _checked(
     if reference:
         readings = reference.watching(base).scores(reference.runs[:feeds], {}).readings()
         if readings and (error := readings[0].error) > budget * _MAGNIFIED:
-            _warn(f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}")
+            message = f"the model magnifies rounding: regrouping its floats alone gives an error of {error:.1%}"
+            warnings.warn(message, GraftWarning, stacklevel=1)
             return made(sorted(REGROUPING))
     return base
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, GraftWarning, stacklevel=5)

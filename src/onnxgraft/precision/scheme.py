@@ -84,14 +84,14 @@ class Scheme(NamedTuple):
 
     def _grid_between(self, low: Array, high: Array) -> Grid:
         # With so few codes it counts that one more is negative. The sign of the scale turns that to the larger end.
-        is_signed = self.bits == 4 and not self.has_zero_point
-        scales = (high - low if self.has_zero_point else np.maximum(high, -low)) / (self.limits[1] + is_signed)
+        has_signed_scales = self.bits == 4 and not self.has_zero_point
+        scales = (high - low if self.has_zero_point else np.maximum(high, -low)) / (self.limits[1] + has_signed_scales)
         scales = scales.astype(self.scale_type.numpy).astype(np.float32)
         scales = np.maximum(scales, np.float32(max(float(np.finfo(self.scale_type.numpy).smallest_subnormal), _TINY)))
         if self.digits:
             scales = rounded_up(scales, self.digits)
         zeros = np.minimum(np.rint(-low / scales), self.limits[1]) if self.has_zero_point else np.zeros_like(scales)
-        return Grid(np.where(high > -low, -scales, scales) if is_signed else scales, zeros)
+        return Grid(np.where(high > -low, -scales, scales) if has_signed_scales else scales, zeros)
 
     def searched_grid(self, columns: Array, importance: Array) -> Grid:
         """For blocks within rows, given as columns. Cutting off a block's extremes may make the rest closer."""

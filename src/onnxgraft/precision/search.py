@@ -37,9 +37,13 @@ T = TypeVar("T")
 class SizeError(GraftError):
     """Even the roughest forms take more bytes than were asked for."""
 
-    def __init__(self, least: int) -> None:
-        super().__init__(f"with this type it cannot be made smaller than {least:,} bytes; raise --max-size")
-        self.least = least
+    least: int
+
+    @classmethod
+    def below(cls, least: int) -> "SizeError":
+        error = cls(f"with this type it cannot be made smaller than {least:,} bytes; raise --max-size")
+        error.least = least
+        return error
 
 
 class Rung(NamedTuple):
@@ -216,7 +220,7 @@ def closest_within(
     ladders = narrowing.ladders
     choice = roughest = (0,) * len(ladders)
     if (room := float(min(most, 2**62) - (least := size_of(roughest)))) < 0:
-        raise SizeError(least)
+        raise SizeError.below(least)
     while any(len(ladder.rungs) > 1 for ladder in ladders):
         choice = refinements(ladders, harms(), _TIME_AMONG_EQUALS, room)[-1]
         if choice == roughest or (excess := size_of(choice) - most) <= 0:

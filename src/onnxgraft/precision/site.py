@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from onnxgraft.ir import DType, Graph, Node, Value
+from onnxgraft.ir import Array, DType, Graph, Node, Value
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.encoding import Encoder
@@ -42,15 +42,22 @@ class Workshop:
 
     def stored(self, fit: Fit, scheme: Scheme, equalizer: Equalizer) -> Stored:
         encoded = self.encoder.encoded(fit, scheme, equalizer)
-        return self.once(id(encoded), lambda: Stored(self.home(fit), fit, self.encoder, encoded, self.rotation))
+        return self.once(id(encoded), lambda: Stored(self.home(fit), fit, self.encoder, encoded, self.rotation_back))
 
     def rotation(self, size: int) -> Value:
+        return self._signs(("rotation", size), rotation(size))
+
+    def rotation_back(self, size: int) -> Value:
+        """A constant of its own: OpenVINO computes wrongly with one that products read both plain and transposed."""
+        return self._signs(("rotation back", size), rotation(size).T)
+
+    def _signs(self, key: Hashable, matrix: Array) -> Value:
         def make() -> Value:
             op = Builder(self.twin.model.graph)
             op.scope = "rotation"
-            return op.Cast(rotation(size).astype(np.int8), to=int(DType.FLOAT))
+            return op.Cast(matrix.astype(np.int8), to=int(DType.FLOAT))
 
-        return self.once(("rotation", size), make)
+        return self.once(key, make)
 
 
 class Site(NamedTuple):

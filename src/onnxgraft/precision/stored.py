@@ -29,12 +29,12 @@ def mixed(op: Builder, x: Value, rank: int | None, width: int, matrix: Value, si
 
 
 class Stored:
-    """`rotation` gives the matrix that mixes so many channels, as a value of the main graph."""
+    """`rotation_back` gives the matrix that undoes the mixing of so many channels, as a value of the main graph."""
 
     def __init__(
-        self, graph: Graph, fit: Fit, encoder: Encoder, encoded: Encoded, rotation: Callable[[int], Value]
+        self, graph: Graph, fit: Fit, encoder: Encoder, encoded: Encoded, rotation_back: Callable[[int], Value]
     ) -> None:
-        self.encoded, self._fit, self._encoder, self._rotation = encoded, fit, encoder, rotation
+        self.encoded, self._fit, self._encoder, self._rotation_back = encoded, fit, encoder, rotation_back
         self.op = Builder(graph)
         self.op.scope = fit.layer.weights.name
         self._block = encoded.scheme.block[1]
@@ -92,7 +92,7 @@ class Stored:
         """Undoes the equaliser on some rows of the matrix."""
         _, scale, _, size = self.encoded.equalizer
         if size:
-            rows = mixed(op, rows, rank, self._fit.layer.shape[1], op.Transpose(self._rotation(size)), size)
+            rows = mixed(op, rows, rank, self._fit.layer.shape[1], self._rotation_back(size), size)
         return rows if scale is None else op.Mul(rows, 1 / self._fit.by_column(scale))
 
     def looked_up(self, op: Builder, indices: Value, rank: int | None) -> Value:

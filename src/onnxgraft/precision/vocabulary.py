@@ -11,7 +11,6 @@ import numpy as np
 
 from onnxgraft.io.storage import Spill
 from onnxgraft.ir import Array, DType, Node, Tensor, Value
-from onnxgraft.lowerings.indexing import from_the_front
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder
@@ -22,8 +21,9 @@ from onnxgraft.precision.twin import Twin
 
 # The cuts come after these shares of the tokens.
 _CUTS, _LEAST_VOCABULARY, _MULTIPLE = (1 / 12, 1 / 3), 4096, 64
-# Adding the mean row again takes nodes, so it must hold this share of a part's energy.
-_LEAST_IN_COMMON = 0.3
+# Adding the mean row again takes nodes, so it must hold this share of a part's energy. A row's rounding error grows
+# with the row, so no row's energy may grow more than this many times. A row of zeros for padding thus forbids it.
+_LEAST_IN_COMMON, _MOST_GROWTH = 0.3, 4
 
 
 class _Part(NamedTuple):
@@ -60,17 +60,18 @@ def _cut(twin: Twin, layer: Layer, spill: Spill) -> None:
         x = node.inputs[use.product.data]
         tables = [part._replace(rows=cast(op, part.rows, layer.tensor.dtype, use.dtype)) for part in parts]
         if use.kind is Kind.LOOKUP:
-            twin.replace(node, _looked_up(op, node, op.Cast(x, to=int(DType.INT64)), tables))
+            twin.replace(node, _looked_up(op, node, x, tables))
         else:
             twin.replace(node, op.Concat(*(_product(op, node, x, part) for part in tables), axis=-1))
 
 
 def _mean_of(rows: Array, layer: Layer) -> Array | None:
-    """None if it is too small to pay, or if narrow floats would round the rows without it."""
+    """None unless it pays and does no harm. Narrow floats would round the rows without it."""
     if {layer.tensor.dtype, *(use.dtype for use in layer.uses)} != {DType.FLOAT}:
         return None
-    mean, energy = rows.mean(0, np.float64), np.einsum("ij,ij", rows, rows, dtype=np.float64) / len(rows)
-    return mean.astype(np.float32) if mean @ mean > _LEAST_IN_COMMON * energy else None
+    mean, energies = rows.mean(0, np.float64).astype(np.float32), np.einsum("ij,ij->i", rows, rows)
+    is_harmless = (energies - 2 * (rows @ mean) + mean @ mean <= _MOST_GROWTH * energies).all()
+    return mean if is_harmless and mean @ mean > _LEAST_IN_COMMON * energies.mean() else None
 
 
 def _named(result: Value, whole: Node, part: _Part) -> Value:
@@ -85,8 +86,9 @@ def _product(op: Builder, node: Node, x: Value, part: _Part) -> Value:
 
 
 def _looked_up(op: Builder, node: Node, ids: Value, parts: list[_Part]) -> Value:
-    """A token beyond the last part still fails."""
-    ids = from_the_front(op, ids, size := parts[-1].end)
+    """Looking the tokens themselves up counts negative ones from the end, and fails for any that the table lacks."""
+    size = parts[-1].end
+    ids = op.Gather(op.Range(np.int64(0), np.int64(size), np.int64(1)), ids)
     result = None
     for part in parts:
         start, end, table, mean = part

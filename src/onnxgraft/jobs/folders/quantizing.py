@@ -131,7 +131,8 @@ class FolderQuantizer:
         except SizeError as error:
             if most and len(self._export.models) > 1:
                 raise self._too_large(most) from None
-            raise GraftError(f"{self._export.folder}: {SizeError(error.least + MARK_BYTES)}") from None
+            with about(self._export.folder):
+                raise SizeError.below(error.least + MARK_BYTES) from None
         return self._counted(file, outcome)
 
     def _counted(self, file: Path, outcome: Outcome) -> Outcome:
