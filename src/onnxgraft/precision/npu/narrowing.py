@@ -129,9 +129,10 @@ class NpuNarrowing:
         return Ladder(group.values[0].name, rungs[self._needs_16_bits(group) :], has_weights=False)
 
     def _needs_16_bits(self, group: Group) -> bool:
-        """The feed shows what a last bit does near a pole or a step only by chance."""
-        delicate = (x for node in group.nodes for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE))
-        return not set(group.values).isdisjoint(delicate) or not all(self._target.takes(x, 8) for x in group.movers)
+        """The feed shows what a last bit does near a pole, a step or a rare peak only by chance."""
+        delicate = {x for node in group.nodes for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE)}
+        is_delicate = any(x in delicate or x in self._layout.ranges.before_rare_peaks for x in group.values)
+        return is_delicate or not all(self._target.takes(x, 8) for x in group.movers)
 
     def _ladder_of_weights(self, weights: Weights) -> Ladder:
         work = sum(multiply_adds(node) / 3 + _ELEMENT * bytes_in(node.output) / 4 for node in weights.nodes)

@@ -15,6 +15,7 @@ from onnxgraft.ops.patterns import either_way, scalar
 from onnxgraft.ops.registry import single
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.spans import EVERYTHING, Histogram, Span, extremes_of
+from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.precision.observing import flat, tapped_runs
 from onnxgraft.precision.twin import Twin
 
@@ -126,6 +127,10 @@ class Ranges:
         self._ranked = set[Value]()
         for value in _backwards(nodes):
             self._follow(value)
+        factors = (node.inputs[0] for node in nodes if has_weights(node))
+        peaked = (x for x in factors if x in seen and seen[x].has_rare_peaks())
+        # The values from which rare peaks are made. The feed has too few of these to show what rounding does to them.
+        self.before_rare_peaks = set(traits.reached(peaked, lambda value: value.operands))
 
     def _follow(self, value: Value) -> None:
         """After the results of its readers."""

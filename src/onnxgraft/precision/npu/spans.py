@@ -15,6 +15,8 @@ from onnxgraft.targets import Npu
 _DROPPED_BITS, _BINS = 19, 1 << 13
 _SHARES_TRIED = 0.92 ** np.arange(40)
 _LEAST_STEP, _MANY_RUNS = 1e-30, 100
+# Peaks are few if there are fewer than so many, and each stands among more than so many numbers.
+_FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 64, 100
 
 
 class Grid(NamedTuple):
@@ -93,6 +95,15 @@ class Histogram:
             return whole
         middles, ends = _bins()
         return extremes_of(ends[(self._counts > 0) & (np.abs(middles) < below)])
+
+    def has_rare_peaks(self) -> bool:
+        """Whether a few numbers far outweigh all others, and some runs have none like them."""
+        numbers, counts = _bins()[0][self._counts > 0], self._counts[self._counts > 0]
+        heights = [max(map(abs, span)) for span in self._ends]
+        if not 2 * min(heights) < max(heights) < math.inf:
+            return False
+        peaks = (counts @ numbers**2) ** 2 / (counts @ numbers**4)
+        return bool(peaks < min(_FEW_PEAKS, counts.sum() / _NUMBERS_FOR_A_PEAK))
 
     def expected(self, needed: Span) -> Span:
         """How far many more runs would reach, judging by how the extremes of these vary."""
