@@ -9,6 +9,7 @@ from onnxgraft.precision.forms.outliers import Outliers
 from onnxgraft.precision.forms.rotated import Rotated
 from onnxgraft.precision.forms.weights import Int4Weights, Int8Weights
 
-_BLOCKS = Blocks(4, 64), Blocks(4, 32), Blocks(8, 64), Blocks(8, 32)
-_ALL = *_BLOCKS, Int4Weights(), Calibrated(), ByTensor(), Outliers(), ByRow(), Rotated(), Int8Weights(), HalfWeights()
+_BLOCKS = Blocks(4, 128), Blocks(4, 64), Blocks(4, 32), Blocks(8, 64), Blocks(8, 32)
+_WEIGHTS = Int4Weights(128), Int4Weights(64), Int4Weights(32), Int8Weights(), HalfWeights()
+_ALL = *_BLOCKS, Calibrated(), ByTensor(), Outliers(), ByRow(), Rotated(), *_WEIGHTS
 FORMS = {form.name: form for form in _ALL}

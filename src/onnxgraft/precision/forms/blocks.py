@@ -25,8 +25,6 @@ class Blocks(Int4Weights):
         self.name = f"int{bits} in blocks" + f" of {block}" * (block != BLOCK)
 
     def declines(self, fit: Fit) -> str:
-        if self.block > BLOCK and not fit.setting.observed.runs:
-            return "without a feed, nothing shows that it bears larger blocks"
         if (
             self.bits == 8
             and self.block == BLOCK

@@ -30,13 +30,18 @@ class Int8Weights(Form):
 
 
 class Int4Weights(Int8Weights):
-    name, bits, block = "int4 weights", 4, BLOCK
+    bits = 4
+
+    def __init__(self, block: int) -> None:
+        self.block, self.name = block, "int4 weights" + f" in blocks of {block}" * (block != BLOCK)
 
     def opset(self, layers: Sequence[Layer], *, has_feed: bool) -> int:
         return 21 if any(layer.shape[1] % self.block == 0 for layer in layers) else 0
 
     def declines(self, fit: Fit) -> str:
         columns = fit.layer.shape[1]
+        if self.block > BLOCK and not fit.setting.observed.runs:
+            return "without a feed, nothing shows that it bears larger blocks"
         return f"its {columns:,} columns make no blocks of {self.block}" if columns % self.block else ""
 
     def scheme(self, fit: Fit) -> Scheme:

@@ -19,6 +19,14 @@ _INT8 = (
     "int8 weights",
     "float16 weights",
 )
+_INT4 = (
+    "int4 in blocks of 128",
+    "int4 weights in blocks of 128",
+    "int4 in blocks of 64",
+    "int4 weights in blocks of 64",
+    "int4 in blocks",
+    "int4 weights",
+)
 _INT8_BLOCKS = ("int8 in blocks of 64", "int8 in blocks")
 
 
@@ -26,7 +34,7 @@ class Cpu(Target):
     name, opsets = kernels.RUNTIME, kernels.OPSETS
     forms: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "int8": _INT8,
-        "int4": ("int4 in blocks", "int4 weights", *_INT8),
+        "int4": (*_INT4, *_INT8),
         "float16": ("float16", "float16 weights"),
     }
     compact_forms: ClassVar[Mapping[str, tuple[str, ...]]] = {
