@@ -4,12 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from onnxgraft.errors import GraftError, GraftWarning
-from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
-from onnxgraft.model import Model, load
-from onnxgraft.ops import Builder
-from onnxgraft.rewrite import rule
 
 if TYPE_CHECKING:
+    from onnxgraft.ir import DType, Function, Graph, Node, Tensor, Value
     from onnxgraft.jobs.adapt import adapt
     from onnxgraft.jobs.compare import compare
     from onnxgraft.jobs.compress import compress
@@ -25,6 +22,9 @@ if TYPE_CHECKING:
     from onnxgraft.jobs.quantize_folder import quantize_folder
     from onnxgraft.jobs.record import record
     from onnxgraft.jobs.run import run
+    from onnxgraft.model import Model, load
+    from onnxgraft.ops import Builder
+    from onnxgraft.rewrite import rule
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,6 +56,9 @@ __all__ = [
     "rule",
     "run",
 ]
+# The modules of the names that are no jobs.
+_HOMES = {"Builder": "ops", "Model": "model", "load": "model", "rule": "rewrite"}
+_HOMES |= dict.fromkeys(("DType", "Function", "Graph", "Node", "Tensor", "Value"), "ir")
 
 
 def __dir__() -> list[str]:
@@ -65,9 +68,10 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # a type checker would take any name for granted
 
     def __getattr__(name: str) -> Any:
-        """Jobs, `audio` and `kaldi` are imported on first use, so that a command loads only what it needs."""
+        """All is imported on first use, so that a command can set NumPy up first, and loads only what it needs."""
         if name in ("audio", "kaldi"):
             return importlib.import_module(f"{__name__}.{name}")
         if name in __all__:
-            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.jobs.{name}"), name))
+            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, f'jobs.{name}')}")
+            return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 import warnings
@@ -70,6 +71,8 @@ def run() -> None:
     for number in _STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
+    # NumPy's idle threads would spin, which doubles the time of rounding weights on a busy machine.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()
