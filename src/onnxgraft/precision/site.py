@@ -1,5 +1,6 @@
 """One use of a layer in a copy of the model, and the steps that several forms take there."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,23 +42,18 @@ class Workshop:
         return self.twin.graphs[graph]
 
     def stored(self, fit: Fit, scheme: Scheme, equalizer: Equalizer) -> Stored:
-        encoded = self.encoder.encoded(fit, scheme, equalizer)
-        return self.once(id(encoded), lambda: Stored(self.home(fit), fit, self.encoder, encoded, self.rotation_back))
+        encoded, back = self.encoder.encoded(fit, scheme, equalizer), functools.partial(self.rotation, back=True)
+        return self.once(id(encoded), lambda: Stored(self.home(fit), fit, self.encoder, encoded, back))
 
-    def rotation(self, size: int) -> Value:
-        return self._signs(("rotation", size), rotation(size))
+    def rotation(self, size: int, *, back: bool = False) -> Value:
+        """The way back is a constant of its own: OpenVINO computes wrongly if products read one both ways round."""
 
-    def rotation_back(self, size: int) -> Value:
-        """A constant of its own: OpenVINO computes wrongly with one that products read both plain and transposed."""
-        return self._signs(("rotation back", size), rotation(size).T)
-
-    def _signs(self, key: Hashable, matrix: Array) -> Value:
         def make() -> Value:
-            op = Builder(self.twin.model.graph)
+            op, signs = Builder(self.twin.model.graph), rotation(size).astype(np.int8)
             op.scope = "rotation"
-            return op.Cast(matrix.astype(np.int8), to=int(DType.FLOAT))
+            return op.Cast(signs.T if back else signs, to=int(DType.FLOAT))
 
-        return self.once(key, make)
+        return self.once(("rotation", size, back), make)
 
 
 class Site(NamedTuple):
