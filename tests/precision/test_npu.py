@@ -6,9 +6,11 @@ import onnx
 import pytest
 
 from onnxgraft import GraftError, GraftWarning, Model, quantize
-from onnxgraft.precision.npu.spans import Histogram, Span
+from onnxgraft.precision.npu.grid import Grid
+from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.quantizing import quantize_model
 from onnxgraft.precision.request import Request
+from onnxgraft.precision.spans import Span
 from tests.precision.models import WIDTH, error_of, feeds, perceptron, residual_network, with_weights
 from tests.support.emulator import emulated
 from tests.support.oracle import noise, operators, run
@@ -243,7 +245,7 @@ def test_a_range_is_chosen_by_its_error():
 @pytest.mark.parametrize("bits", [8, 16])
 @pytest.mark.parametrize("span", [(0, 1), (-1, 0), (-3, 1e-3), (-1e-3, 3), (2, 5), (-7e4, 9e4), (0, 0)])
 def test_a_grid_holds_its_span_and_zero(span, bits):
-    grid = Span(*span).grid(bits)
+    grid = Grid.holding(Span(*span), bits)
     assert Span(*span).within(grid.span) == pytest.approx(span, abs=grid.step / 100)
     assert grid.codes(np.float32([0])) == grid.zero
 

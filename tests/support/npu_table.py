@@ -20,8 +20,9 @@ from onnxgraft.ir import Value
 from onnxgraft.measuring.values import typed
 from onnxgraft.ops import Builder
 from onnxgraft.precision.fit import Setting
+from onnxgraft.precision.npu.grid import Grid
+from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.npu.layout import Layout, floats_of
-from onnxgraft.precision.npu.spans import Grid, Histogram
 from onnxgraft.precision.npu.weights import Weights
 from onnxgraft.precision.npu.writing import Plan, Writer, rounded
 from onnxgraft.precision.observing import NOTHING_OBSERVED

@@ -11,7 +11,7 @@ from onnxgraft.ops.patterns import HALF_MAX
 from onnxgraft.ops.spellings import norm_of, squared
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.exposure import delicate_use, is_norm
-from onnxgraft.precision.observing import Range
+from onnxgraft.precision.spans import Span
 
 # Other inputs may give larger numbers than the feed did.
 _MARGIN = 4
@@ -23,7 +23,7 @@ _LARGEST_OFFSET, _LARGEST_GAIN = 32, 1000
 _CARRYING = Trait.ELEMENTWISE, Trait.MOVED
 
 
-def needing_float(typed: Model, ranges: Mapping[Value, Range]) -> set[Node]:
+def needing_float(typed: Model, ranges: Mapping[Value, Span]) -> set[Node]:
     """`typed` has its types inferred."""
     nodes = [node for node in typed.graph.walk() if node.outputs]
     values = [
@@ -48,7 +48,7 @@ def _peak(tensor: Tensor) -> float:
     return max((float(piece.max(initial=0, where=np.isfinite(piece))) for piece in _sizes(tensor)), default=0)
 
 
-def fits_half(limits: Range | None) -> bool:
+def fits_half(limits: Span | None) -> bool:
     """With the margin, towards the end of float16 that is nearer."""
     largest = max(limits.high, -limits.low) if limits else 0
     return _fits(largest * _MARGIN if largest > 1 else largest / _MARGIN)

@@ -17,19 +17,13 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.layers import Use
+from onnxgraft.precision.spans import Span
 from onnxgraft.precision.twin import Twin
 from onnxgraft.runtime.session import Session
 
 _SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 256, 1 << 28, 8
 # Of a feed with so few steps, the first may have nearly all the rows.
 _FEW_STEPS = 16
-
-
-class Range(NamedTuple):
-    """It always holds 0."""
-
-    low: float
-    high: float
 
 
 @dataclasses.dataclass
@@ -92,7 +86,8 @@ class Observations(NamedTuple):
     """What never ran, as in a branch that was not taken, is missing."""
 
     channels: Mapping[Node, Channels]
-    ranges: Mapping[Value, Range]
+    # Each holds 0.
+    ranges: Mapping[Value, Span]
     runs: int
 
 
@@ -121,7 +116,7 @@ def observe(
     shelf, shelved = Shelf(), -(-most_shelved // (len(feeds) if runs <= _FEW_STEPS * len(feeds) else runs))
     each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
-    ranges: dict[Value, Range] = {}
+    ranges: dict[Value, Span] = {}
     for arrays in tapped_runs(twin.model, taps, feeds, reference):
         for (*_, width), found, numbers in zip(readers, parts, arrays, strict=False):
             if numbers.size:
@@ -131,7 +126,7 @@ def observe(
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
             if ends.size:
                 ends = np.nan_to_num([*ends, *ranges.get(value, ())], nan=np.inf, posinf=np.inf, neginf=-np.inf)  # noqa: PLW2901
-                ranges[value] = Range(float(ends.min()), float(ends.max()))
+                ranges[value] = Span(float(ends.min()), float(ends.max()))
     pooled = (Channels.pooled(found) if found else None for found in parts)
     channels = {node: found for nodes, found in zip(readers.values(), pooled, strict=True) if found for node in nodes}
     return Observations(channels, ranges, runs)

@@ -22,6 +22,7 @@ from onnxgraft.runtime.session import RefusalError
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
 _EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
+_MOST_SURPRISES = 3
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
 # The share of its harm that goes when a layer leaves a chain, by the neighbours that go on rounding what it shares.
@@ -126,15 +127,7 @@ class Search:
             if harms is None or is_enough
             else [*refinements(ladders, harms, self._narrowing.worth_of_time), finest]
         )
-
-        def is_within(choice: Choice) -> bool:
-            if choice not in self._scores:
-                self._say(
-                    f"Step 5 of 5: trying choice {len(self._scores)} of at most {3 * len(path).bit_length() // 2 + 2}"
-                )
-            return self.bound(choice) <= budget
-
-        choice = first_within(path, is_within)
+        choice = self._earliest(path, budget)
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
         for failure in [found for found in self._scores.values() if isinstance(found, GraftError)][:1]:
@@ -143,6 +136,27 @@ class Search:
             message = f"the budget of {budget:.2g} is missed: optimising alone gives an error of {error:.2g}"
             warnings.warn(message, GraftWarning, stacklevel=1)
         return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
+
+    def _earliest(self, path: Sequence[Choice], budget: float) -> Choice:
+        """A step that proves to be worth the whole budget was missed by the probes, and is moved to the start."""
+        choice = self._first_within(path, budget)
+        for _ in range(_MOST_SURPRISES):
+            if (at := path.index(choice)) == 0 or self.bound(path[at - 1]) <= math.hypot(self.bound(choice), budget):
+                break
+            step = [new * (new != old) for old, new in zip(path[at - 1], choice, strict=True)]
+            path = list(dict.fromkeys(tuple(map(max, earlier, step)) for earlier in path[: at + 1]))
+            choice = self._first_within(path, budget)
+        return choice
+
+    def _first_within(self, path: Sequence[Choice], budget: float) -> Choice:
+        most = len(self._scores) + 3 * len(path).bit_length() // 2 + 1
+
+        def is_within(choice: Choice) -> bool:
+            if choice not in self._scores:
+                self._say(f"Step 5 of 5: trying choice {len(self._scores)} of at most {most}")
+            return self.bound(choice) <= budget
+
+        return first_within(path, is_within)
 
     def within_size(self, most: int, size_of: Callable[[Choice], int], budget: float) -> Found:
         """The closest choice that takes so many bytes at most. It must keep the budget too."""

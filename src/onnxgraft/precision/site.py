@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from onnxgraft.ir import Array, DType, Graph, Node, Value
+from onnxgraft.ir import DType, Graph, Node, Value
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.encoding import Encoder

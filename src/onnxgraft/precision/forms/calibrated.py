@@ -19,6 +19,7 @@ from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import ALL, Scheme
 from onnxgraft.precision.site import Site, Workshop
+from onnxgraft.precision.spans import EVERYTHING, Span, telling_span
 from onnxgraft.precision.stored import Stored
 from onnxgraft.targets import Target
 
@@ -107,7 +108,7 @@ def _ends(node: Node) -> tuple[Value, ...]:
 def _has_ranges(node: Node, setting: Setting) -> bool:
     """A range of 0 says only that the feed held nothing there."""
     ranges = (None if value in setting.unproven else setting.observed.ranges.get(value) for value in _ends(node))
-    return all(limits and 0 < limits.high - limits.low < math.inf for limits in ranges)
+    return all(limits and 0 < limits.width < math.inf for limits in ranges)
 
 
 def _with_nodes_between(convolutions: Collection[Node], passes: Callable[[Node], bool]) -> Iterator[Node]:
@@ -152,7 +153,9 @@ class _Pairs:
         self._rounded: set[Value] = set()
 
     def _grid(self, value: Value) -> tuple[np.float32, np.uint8]:
-        grid = _VALUES.grid(np.array([self._ranges[value]]))
+        """No codes are spent on numbers that make no difference, such as those far below 0 before a Swish."""
+        needs = [telling_span(node, value, _VALUES.bits) for node in value.readers] + [EVERYTHING] * value.is_output
+        grid = _VALUES.grid(np.array([self._ranges[value].within(Span.around(needs))]))
         return np.float32(grid.scales.item()), np.uint8(grid.zeros.item())
 
     def _round(self, op: Builder, x: Value, like: Value) -> Value:

@@ -9,9 +9,10 @@ from onnxgraft.measuring.values import bytes_in
 from onnxgraft.ops import traits
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.keeping import is_kept
+from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.npu.ranges import Ranges, limits_of
-from onnxgraft.precision.npu.spans import Histogram, Span
 from onnxgraft.precision.npu.weights import has_weights
+from onnxgraft.precision.spans import Span
 from onnxgraft.targets import Npu
 from onnxgraft.targets.npu.operators import FLOATS, WIDTHS, kind_of, rank_of, ranks
 

@@ -17,11 +17,12 @@ from onnxgraft.precision.half_limits import fits_half, needing_float
 from onnxgraft.precision.keeping import unmarked
 from onnxgraft.precision.layers import Left
 from onnxgraft.precision.npu.balancing import balance
+from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Group, Layout, data_of, has_fixed_sizes, is_mover
 from onnxgraft.precision.npu.ranges import histograms
 from onnxgraft.precision.npu.weights import Weights, use_of
 from onnxgraft.precision.npu.writing import Plan, Writer, constant, rounded
-from onnxgraft.precision.observing import Observations, Range, observe
+from onnxgraft.precision.observing import Observations, observe
 from onnxgraft.precision.sampling import Trial
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung, Search
 from onnxgraft.precision.twin import Twin
@@ -67,7 +68,7 @@ def _name_of(node: Node) -> str:
 
 def _unfit_for_half(known: Model, layout: Layout, target: Npu) -> set[Node]:
     """An NPU computes floats in float16, which the error that we measure does not show. These need the CPU for it."""
-    ranges = {x: Range(*layout.ranges.extremes(x)) for node in layout.nodes for x in Layout.ends(node)}
+    ranges = {x: layout.ranges.extremes(x) for node in layout.nodes for x in Layout.ends(node)}
     delicate = needing_float(known, ranges)
 
     def is_fit(node: Node) -> bool:
@@ -186,10 +187,11 @@ class NpuNarrowing:
             for node in (node for node in group.nodes if not set(node.outputs).isdisjoint(group.values)):
                 for value in (value for value in data_of(node) if value.const and value.const.size > 1):
                     twin.nodes[node].replace_input(now[value], own := op.Identity(now[value]))
-                    twin.switch(number, own, constant(op, value, self._layout.ranges.span(value, bits).grid(bits)))
+                    grid = Grid.holding(self._layout.ranges.span(value, bits), bits)
+                    twin.switch(number, own, constant(op, value, grid))
             for value in group.values:
                 if value.producer not in group.movers or not set(group.values).issuperset(data_of(value.node)):
-                    rough = rounded(op, now[value], group.spans[bits].grid(bits))
+                    rough = rounded(op, now[value], Grid.holding(group.spans[bits], bits))
                     rough.operands[0].node.replace_input(twin.switch(number, now[value], rough), now[value])
         return twin.finished()
 

@@ -11,12 +11,13 @@ from onnxgraft.measuring.values import bytes_in
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.layout import fixed_shape
-from onnxgraft.ops.patterns import either_way, scalar
+from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.registry import single
 from onnxgraft.ops.traits import Trait
-from onnxgraft.precision.npu.spans import EVERYTHING, Histogram, Span, extremes_of
+from onnxgraft.precision.npu.histogram import Histogram, extremes_of
 from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.precision.observing import flat, tapped_runs
+from onnxgraft.precision.spans import EVERYTHING, Span, reach_of_exp, telling_span
 from onnxgraft.precision.twin import Twin
 
 _BYTES_AT_ONCE = 1 << 28
@@ -54,17 +55,12 @@ def _as_it_counts(twin: Twin, value: Value) -> Value:
         return x
     node = value.readers[0]
     if node.op == "Softmax":
-        reach = _reach(8) + math.log(fixed_shape(value)[node["axis"]])
+        reach = reach_of_exp(8) + math.log(fixed_shape(value)[node["axis"]])
         return op.Max(x, op.Sub(op.ReduceMax(x, axes=[node["axis"]]), np.float32(reach)))
     if node.op == "Add" and node.output.has_one_reader and node.output.readers[0].op == "Relu":
         for other in (twin.values[y] for y in node.inputs if y is not value and y.shape == value.shape):
             return op.Max(x, op.Neg(op.Relu(other)))
     return x
-
-
-def _reach(bits: int) -> float:
-    """Below the negative of this, an exponential is a small part of a step."""
-    return (bits + 4) * math.log(2)
 
 
 def limits_of(node: Node) -> Span | None:
@@ -83,32 +79,6 @@ def floor_of(value: Value) -> float:
     if traits.has(node, Trait.PICKED):
         return floor_of(node.inputs[0])
     return max((limits_of(node) or EVERYTHING).low, 0)
-
-
-def _telling(node: Node, x: Value, bits: int) -> Span:
-    """Beyond this span of `x`, the node's result changes by a small part of a step at most."""
-    reach = _reach(bits)
-    is_gated = any(own is x and gate.operands[:1] == (x,) for own, gate in _gates(node))
-    match "Swish" if is_gated else node.op:
-        case "Sigmoid":
-            return Span(-reach, reach)
-        case "Tanh":
-            return Span(-reach / 2, reach / 2)
-        case "Swish" | "Softplus" | "Elu" | "Selu":
-            return Span(-reach, math.inf)
-        case "Gelu":
-            return Span(-reach / 2, math.inf)
-        case "Log" | "Sqrt":
-            return Span(0, math.inf)
-        case "HardSwish":
-            return Span(-3, math.inf)
-        case "HardSigmoid" if node["alpha"] > 0:
-            return Span(-node["beta"] / node["alpha"], (1 - node["beta"]) / node["alpha"])
-    return EVERYTHING
-
-
-def _gates(node: Node) -> Iterator[tuple[Value, Value]]:
-    return (pair for pair in either_way(node.output, "Mul") if pair[1].op == "Sigmoid")
 
 
 class Ranges:
@@ -141,7 +111,7 @@ class Ranges:
                     later = Span.around(self._needed.get((result, bits), EVERYTHING) for result in node.outputs)
                     needs.append(later.within(limits_of(node) or EVERYTHING))
                 else:
-                    needs.append(_telling(node, value, bits))
+                    needs.append(telling_span(node, value, bits))
             self._needed[value, bits] = Span.around(needs)
         if value.is_output or any(
             node.op in ("Softmax", "LogSoftmax", "Exp")

@@ -11,9 +11,10 @@ from onnxgraft.ops import traits
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.fit import Equalizer, Fit, Setting
 from onnxgraft.precision.layers import Layer, Use
-from onnxgraft.precision.npu.spans import Span
+from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.observing import Channels
 from onnxgraft.precision.scheme import Scheme
+from onnxgraft.precision.spans import Span
 from onnxgraft.targets import Npu
 
 # Their results are linear in their second operand, and the third is a bias.
@@ -106,7 +107,7 @@ class Weights:
 
     def _plainly(self, weights: Array, axis: int | None) -> Rounded:
         if axis is None:
-            whole = Span(float(weights.min()), float(weights.max())).grid(8)
+            whole = Grid.holding(Span(float(weights.min()), float(weights.max())), 8)
             return Rounded(Tensor(whole.codes(weights)), *whole.operands, None)
         rows, scheme = np.moveaxis(weights, axis, 0), Scheme(8, digits=Npu.digits_of_factors)
         grid = scheme.grid(matrix := rows.reshape(len(rows), -1))

@@ -10,10 +10,11 @@ from onnxgraft.ir import Array, Node, Value
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.traits import Trait
+from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
 from onnxgraft.precision.npu.ranges import floor_of, limits_of
-from onnxgraft.precision.npu.spans import Grid, Span
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
+from onnxgraft.precision.spans import Span
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Npu
 
@@ -108,7 +109,7 @@ class Writer:
 
     def _grid(self, value: Value, bits: int) -> Grid:
         span = self._layout.ranges.span(value, bits) if value.const else self._layout.group_of[value].spans[bits]
-        return span.grid(bits)
+        return Grid.holding(span, bits)
 
     def _operand(self, op: Builder, value: Value, grid: Grid) -> Value:
         if self._grids.get(value) == grid:
@@ -153,10 +154,10 @@ class Writer:
         if node not in self._plan.doubled:
             return [{1: self._operand(op, value, self._grid(value, 8))}]
         wide = self._grid(value, 16)
-        exact, narrow = self._operand(op, value, wide), self._layout.group_of[value].spans[16].grid(8)
+        exact, narrow = self._operand(op, value, wide), Grid.holding(self._layout.group_of[value].spans[16], 8)
         first, left = rounded(op, exact, narrow), Span(-narrow.step, narrow.step)
-        rest = rounded(op, op.Sub(exact, rounded(op, first, wide)), left.grid(16))
-        return [{1: first}, {1: rounded(op, rest, left.grid(8))}]
+        rest = rounded(op, op.Sub(exact, rounded(op, first, wide)), Grid.holding(left, 16))
+        return [{1: first}, {1: rounded(op, rest, Grid.holding(left, 8))}]
 
     def _weighted(self, op: Builder, node: Node, incoming: Grid) -> list[dict[int, Value]]:
         weights = self._weights[node]

@@ -1,73 +1,19 @@
-"""The numbers that codes stand for, and how a value's numbers are spread."""
+"""How a value's numbers are spread."""
 
 import functools
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.ir import Array
-from onnxgraft.precision.scheme import rounded_up
-from onnxgraft.targets import Npu
+from onnxgraft.precision.spans import EVERYTHING, Span
 
 # Numbers are counted by their sign, their exponent and 4 more bits.
 _DROPPED_BITS, _BINS = 19, 1 << 13
 _SHARES_TRIED = 0.92 ** np.arange(40)
-_LEAST_STEP, _MANY_RUNS = 1e-30, 100
+_TINY, _MANY_RUNS = 1e-30, 100
 # Peaks are few if there are fewer than so many, and each stands among more than so many numbers.
 _FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 64, 100
-
-
-class Grid(NamedTuple):
-    """A number is `(code - zero) * step`."""
-
-    bits: int
-    step: float
-    zero: int
-
-    @property
-    def span(self) -> "Span":
-        return Span(-self.zero * self.step, (2**self.bits - 1 - self.zero) * self.step)
-
-    @property
-    def operands(self) -> tuple[Array, Array]:
-        return np.array(self.step, np.float32), np.array(self.zero, f"uint{self.bits}")
-
-    def codes(self, numbers: Array) -> Array:
-        levels = np.rint(numbers.clip(*self.span) / np.float32(self.step)) + self.zero
-        return np.asarray(levels, f"uint{self.bits}")
-
-
-class Span(NamedTuple):
-    low: float
-    high: float
-
-    @classmethod
-    def around(cls, spans: Iterable["Span"]) -> "Span":
-        """It holds 0 too."""
-        lows, highs = zip((0, 0), *spans, strict=True)
-        return cls(min(lows), max(highs))
-
-    @property
-    def width(self) -> float:
-        return self.high - self.low
-
-    def within(self, other: "Span") -> "Span":
-        return Span(*(min(max(end, other.low), other.high) for end in self))
-
-    def widened(self, share: float) -> "Span":
-        return Span(self.low - share * self.width, self.high + share * self.width)
-
-    def grid(self, bits: int) -> Grid:
-        """One that holds it. Its step has few digits, so that the factor of a product with 16 bits has few."""
-        low, high = Span.around([self])
-        step = max((high - low) / (2**bits - 1 - (low < 0 < high)), _LEAST_STEP)
-        zero = min(math.ceil(round(-low / step, 3)), 2**bits - 1)
-        return Grid(bits, float(rounded_up(np.array(step), 1 if bits > 8 else Npu.digits_of_factors)), zero)
-
-
-EVERYTHING = Span(-math.inf, math.inf)
 
 
 @functools.cache
@@ -123,7 +69,7 @@ class Histogram:
         lows, highs = (end * _SHARES_TRIED[:, None] for end in span)
         under, over = (gaps.clip(0) ** 2 @ counts for gaps in (lows - numbers, numbers - highs))
         # A 0 is exact.
-        rounding = ((highs.T - lows) / 255) ** 2 / 12 * counts[np.abs(numbers) > _LEAST_STEP].sum()
+        rounding = ((highs.T - lows) / 255) ** 2 / 12 * counts[np.abs(numbers) > _TINY].sum()
         low, high = np.unravel_index((under[:, None] + over + rounding).argmin(), rounding.shape)
         return Span(lows[low].item(), highs[high].item())
 
