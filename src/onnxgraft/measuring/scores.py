@@ -54,9 +54,13 @@ class Scores:
         chosen = (pair for feed, pair in self._sums[place].items() if feeds is None or feed in feeds)
         return place.measure.error(*sum(chosen, np.zeros(4))[:2].tolist())
 
-    def readings(self, feeds: Collection[Feed] | None = None) -> list[Reading]:
-        """The worst first: over these feeds, or over all."""
-        found = (Reading(place, self._error(place, feeds)) for place in self._sums if not place.is_guard)
+    def _pooled(self, place: Place, unseen: Collection[Feed] | None) -> float:
+        """Feeds to which nothing was fitted are the fair test, but a few may be the easy ones by chance."""
+        return max(self._error(place, unseen), self._error(place, None))
+
+    def readings(self, unseen: Collection[Feed] | None = None) -> list[Reading]:
+        """The worst first: over all feeds, or over the `unseen` ones if that is worse."""
+        found = (Reading(place, self._pooled(place, unseen)) for place in self._sums if not place.is_guard)
         return sorted(found, key=lambda reading: -reading.error)
 
     def same_best(self, place: Place, feeds: Collection[Feed]) -> float | None:
@@ -76,7 +80,7 @@ class Scores:
 
     def _bound(self, place: Place, unseen: Collection[Feed]) -> float:
         harms, scales = np.array(list(self._sums[place].values())).T[:2]
-        pooled = min(max(self._error(place, unseen), self._error(place, None)), _HOPELESS)
+        pooled = min(self._pooled(place, unseen), _HOPELESS)
         if not 0 < pooled < _HOPELESS:
             return pooled
         ratios = harms / (scales.mean() if place.is_pooled else np.where(scales > 0, scales, scales.mean()))

@@ -24,6 +24,8 @@ from onnxgraft.runtime.session import Session
 _SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 256, 1 << 28, 8
 # Of a feed with so few steps, the first may have nearly all the rows.
 _FEW_STEPS = 16
+# Headroom costs precision, so a range gets it only if some run reaches so many times further than a usual one.
+_STEADY = 1.3
 
 
 @dataclasses.dataclass
@@ -86,7 +88,7 @@ class Observations(NamedTuple):
     """What never ran, as in a branch that was not taken, is missing."""
 
     channels: Mapping[Node, Channels]
-    # Each holds 0.
+    # What other inputs like the feed may reach. Each holds 0.
     ranges: Mapping[Value, Span]
     runs: int
 
@@ -116,7 +118,7 @@ def observe(
     shelf, shelved = Shelf(), -(-most_shelved // (len(feeds) if runs <= _FEW_STEPS * len(feeds) else runs))
     each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
-    ranges: dict[Value, Span] = {}
+    spans: dict[Value, list[Span]] = {}
     for arrays in tapped_runs(twin.model, taps, feeds, reference):
         for (*_, width), found, numbers in zip(readers, parts, arrays, strict=False):
             if numbers.size:
@@ -125,11 +127,11 @@ def observe(
                 found[:] = [Channels.pooled(found)]
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
             if ends.size:
-                ends = np.nan_to_num([*ends, *ranges.get(value, ())], nan=np.inf, posinf=np.inf, neginf=-np.inf)  # noqa: PLW2901
-                ranges[value] = Span(float(ends.min()), float(ends.max()))
+                numbers = np.nan_to_num(ends.astype(float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+                spans.setdefault(value, []).append(Span(float(numbers.min()), float(numbers.max())))
     pooled = (Channels.pooled(found) if found else None for found in parts)
     channels = {node: found for nodes, found in zip(readers.values(), pooled, strict=True) if found for node in nodes}
-    return Observations(channels, ranges, runs)
+    return Observations(channels, {value: Span.expected(found, _STEADY) for value, found in spans.items()}, runs)
 
 
 def _can_tap(value: Value) -> bool:

@@ -21,7 +21,7 @@ from onnxgraft.runtime.session import RefusalError
 
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
-_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 2e11, 16, 2
+_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 4e11, 16, 6
 _MOST_SURPRISES = 3
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
