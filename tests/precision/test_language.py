@@ -12,7 +12,7 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from onnxgraft.precision.language import bounded_mean
+from onnxgraft.precision.probing import bounded_mean
 from onnxgraft.precision.scheme import Scheme
 from tests.precision.models import error_of, feeds, perceptron
 from tests.support.exports import save_tokenizer, sentences

@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -127,7 +127,7 @@ class Search:
             if harms is None or is_enough
             else [*refinements(ladders, harms, self._narrowing.worth_of_time), finest]
         )
-        choice = self._earliest(path, budget)
+        choice = self.earliest(path, budget)
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
         for failure in [found for found in self._scores.values() if isinstance(found, GraftError)][:1]:
@@ -137,8 +137,8 @@ class Search:
             warnings.warn(message, GraftWarning, stacklevel=1)
         return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
 
-    def _earliest(self, path: Sequence[Choice], budget: float) -> Choice:
-        """A step that proves to be worth the whole budget was missed by the probes, and is moved to the start."""
+    def earliest(self, path: Sequence[Choice], budget: float) -> Choice:
+        """That keeps the budget. A step that proves to be worth all of it was missed by the probes, and goes first."""
         choice = self._first_within(path, budget)
         for _ in range(_MOST_SURPRISES):
             if (at := path.index(choice)) == 0 or self.bound(path[at - 1]) <= math.hypot(self.bound(choice), budget):
@@ -205,9 +205,7 @@ class Search:
         runs, squares = runs[: min(count // len(groups), _MOST_FEEDS)], []
         try:
             watch = self._reference.watching(self._narrowing.switched())
-            for done, group in enumerate(groups):
-                if done % -(-len(groups) // 10) == 0:
-                    self._say(f"Step 4 of 5: measuring the harm of each layer, {done / len(groups):.0%} done")
+            for group in with_progress(groups, self._say):
                 squares.append(watch.scores(runs, {SWITCHES: np.isin(np.arange(len(ladders)), group)}).squares())
         except RefusalError:
             self._is_guessing = True
@@ -225,6 +223,13 @@ class Search:
         squares = squares[:, squares.sum(0).argmax()]
         whole = max((reading.error for reading in scores.readings(self._unseen)), default=0)
         return list(np.sqrt(squares * min(whole**2 / (squares.sum() or 1), 1)).tolist())
+
+
+def with_progress(probes: Sequence[T], say: Callable[[str], None]) -> Iterator[T]:
+    for done, probe in enumerate(probes):
+        if done % -(-len(probes) // 10) == 0:
+            say(f"Step 4 of 5: measuring the harm of each layer, {done / len(probes):.0%} done")
+        yield probe
 
 
 def closest_within(
