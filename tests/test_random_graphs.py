@@ -67,6 +67,7 @@ def test_each_form_is_chosen_often_enough():
     counts = Counter()
     for seed in range(48):
         network, to = random_network(seed), ("int8", "int4", "int8", "float16", "int8", "int4", "int8")[seed % 7]
+        to = "int4" if "embedding" in network.blocks else to
         feed = network.feeds(12) if seed % 5 else None
         request = Request(to, feed, feed and (0.01, 0.03, 0.2)[seed % 3] * (4 if to == "int4" else 1))
         with warnings.catch_warnings(action="ignore", category=onnxgraft.GraftWarning):

@@ -218,5 +218,10 @@ def test_sigterm_leaves_no_temporary_file(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["m.onnx"]
 
 
+def test_a_command_can_set_numpy_up_before_it_loads():
+    program = "import sys, onnxgraft.cli; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
 def test_version(cli):
     assert cli("--version").out == f"onnxgraft {onnxgraft.__version__}\n"

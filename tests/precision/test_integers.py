@@ -249,3 +249,44 @@ def test_int4_is_decoded_at_loading_where_many_rows_would_make_it_slow(rows, blo
     result = checked(model := perceptron(), to="int4", feed=feeds(shape=(1, rows, WIDTH)))
     assert (operators(result).count("DequantizeLinear"), share(result, model) < 0.18) == (blocks, True)
     assert error_of(result, model, feeds(seed="unseen")) < 0.2
+
+
+def test_blocks_are_as_large_as_the_budget_allows():
+    def blocks(**options):
+        nodes = checked(perceptron(), to="int4", **options).graph.node
+        return {one.i for node in nodes for one in node.attribute if one.name == "block_size"}
+
+    assert (blocks(feed=feeds(), max_error=0.5), blocks()) == ({128}, {32})
+
+
+@pytest.mark.parametrize(("outputs", "lowest"), [("", (-8.5, -8)), (", float[N,32,H,W] a", (-200, -100))])
+def test_no_codes_are_spent_far_below_0_before_a_swish(outputs, lowest):
+    text = f"""(float[N,32,H,W] x) => (float[N,32,H,W] y{outputs}) {{
+        a = Conv<pads=[1,1,1,1]>(x, w0, b)  g = Sigmoid(a)  s = Mul(a, g)  y = Conv<pads=[1,1,1,1]>(s, w1) }}"""
+    model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3), b=np.float32([-100] + [0] * 31))
+    result = checked(model, feed=feeds(*IMAGES), max_error=0.9)
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in result.graph.initializer}
+    grids = [[constants[x] for x in node.input[1:]] for node in result.graph.node if node.op_type == "QuantizeLinear"]
+    assert lowest[0] < min(-step * zero for step, zero in grids) < lowest[1]
+    assert outputs or error_of(result, model, feeds(*IMAGES, seed="unseen")) < 0.05
+
+
+@pytest.mark.parametrize(("loudness", "most"), [((1, 1, 1, 2, 1, 1, 1, 1), 0.05), ((1,) * 8, 1)])
+def test_a_range_that_varies_between_samples_gets_headroom(loudness, most):
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES, count=8), loudness, strict=True)]
+    result = checked(model := residual_network(), feed=samples, max_error=0.9)
+    louder = [{"x": feed["x"] * 3} for feed in feeds(*IMAGES, seed="unseen")]
+    assert most / 10 < error_of(result, model, louder) < most
+
+
+def test_the_printed_error_is_no_less_than_that_on_the_whole_feed(cli):
+    """The samples that fit the scales, the first and the last, are the hard ones here."""
+    onnx.save(model := perceptron(), "m.onnx")
+    Path("samples").mkdir()
+    for index, feed in enumerate(samples := feeds()):
+        feed["x"][..., index] *= 1 if index in (1, 2) else 30
+        np.savez(f"samples/{index}.npz", **feed)
+    words = "quantize", "m.onnx", "-o", "o.onnx", "--feed", "samples", "--max-error", "0.5"
+    report, printed = json.loads(cli(*words, "--json").out), cli(*words).out
+    assert error_of(onnx.load("o.onnx"), model, samples) <= report["error"] < report["error_with_margin"]
+    assert ("With a margin" in printed) == (report["error_with_margin"] > 1.25 * report["error"])

@@ -6,7 +6,7 @@ import pytest
 import onnxgraft
 import onnxgraft.audio
 from onnxgraft import GraftError, GraftWarning, quantize
-from onnxgraft.precision.search import Ladder, Rung, refinements
+from onnxgraft.precision.search import Ladder, Rung, Search, refinements
 from tests.precision.models import WIDTH, error_of, feeds, with_weights
 from tests.precision.test_integers import IMAGES, ROWS, checked, share
 from tests.support.oracle import noise, operators, run
@@ -160,3 +160,13 @@ def test_a_chain_of_convolutions_is_given_up_from_its_ends():
     ladders = [Ladder(str(n), [Rung("integers", 1, 1, 1, is_chained=True), Rung("floats", 3, 1, 0)]) for n in range(5)]
     path = refinements(ladders, np.array([[1.1], [1], [2], [1], [0.9]]), 1)
     assert path[1:4] == [(1, 0, 0, 0, 0), (1, 1, 0, 0, 0), (1, 1, 1, 0, 0)]
+
+
+def test_a_harm_that_the_probes_missed_costs_no_other_layer():
+    class Known(Search):
+        def bound(self, choice):
+            return np.hypot(0.01 * choice.count(0) ** 0.5, 0.2 * (choice[30] == 0))
+
+    path = [(1,) * count + (0,) * (40 - count) for count in range(41)]
+    choice = Known(None, None, (), print, list).earliest(path, 0.0505)
+    assert (choice[30], choice.count(0)) == (1, 25)

@@ -235,6 +235,17 @@ def test_boxes_do_not_swamp_scores():
     assert np.linalg.norm((expected - got)[:, :, 4:]) < 0.05 * np.linalg.norm(expected[:, :, 4:] - 0.5)
 
 
+@pytest.mark.parametrize(("gain", "bits"), [(400, 16), (1, 8)])
+def test_what_makes_rare_peaks_keeps_16_bits(gain, bits):
+    """A last bit near the threshold spoils a whole row, and eight samples may have no such row."""
+    text = f"""(float[1,24,{WIDTH}] x) => (float[1,24,{WIDTH}] y) {{ d = Sub(x, threshold)  r = Relu(d)
+        p = Mul(r, gains)  s = Add(x, p)  m = MatMul(s, w)  y = Tanh(m) }}"""
+    gains = np.where(np.arange(WIDTH) % 100 == 7, gain, 0).astype(np.float32)
+    model = with_weights(text, threshold=np.float32(2), gains=gains, w=(WIDTH, WIDTH))
+    samples = [{"x": np.random.default_rng(seed).standard_normal((1, 24, WIDTH), np.float32)} for seed in range(8)]
+    assert 8 * grids(for_npu(model, samples, max_error=0.9))[0][1].itemsize == bits
+
+
 def test_a_range_is_chosen_by_its_error():
     histogram, everything = Histogram(), Span(-np.inf, np.inf)
     for run_number in range(100):

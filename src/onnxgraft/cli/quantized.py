@@ -11,7 +11,7 @@ from onnxgraft.precision.forms.half import HALF
 from onnxgraft.precision.npu.narrowing import Floating
 from onnxgraft.precision.outcome import Outcome
 
-_MOST_ROWS = 5
+_MOST_ROWS, _NOTABLE_MARGIN = 5, 1.25
 _FASTER = "{:.1f} times as fast, on one thread"
 _UNMEASURED = "The error is unmeasured. Add --feed to bound it"
 
@@ -40,6 +40,7 @@ class Report(NamedTuple):
         return {
             **{side: {key: pair[at] for key, pair in columns.items()} for at, side in enumerate(("before", "after"))},
             "error": worst and worst.error,
+            "error_with_margin": outcome.bound,
             "worst_output": worst and worst.place.output,
             "measure": worst and worst.place.measure.name,
             "same_best": outcome.same_best,
@@ -80,6 +81,8 @@ class Report(NamedTuple):
             yield "Latency", *map(console.in_seconds, times), _FASTER.format(times[0] / times[1])
         if self.error:
             yield "Error", "0", *self.error
+            if (bound := self.outcome.bound or 0) > _NOTABLE_MARGIN * self.outcome.readings[0].error:
+                yield "With a margin", "0", f"{bound:.2%}", "for other inputs; this is what the budget limits"
         if language:
             yield "KL divergence", "0", f"{language.divergence:.2g}", ""
             yield "Perplexity", *(f"{figure:.2f}" for figure in language.perplexity), ""

@@ -25,8 +25,10 @@ class Outcome(NamedTuple):
     forms: Counter[str]
     # The large weights that stay as they are, the largest first.
     left: Sequence[Left]
-    # On the feeds to which nothing was fitted, the worst first.
+    # The worst first.
     readings: Sequence[Reading] = ()
+    # What counts against a budget: the worst of the readings and the guards, with a margin for other inputs.
+    bound: float | None = None
     # How often the best class stays, if the worst output has classes.
     same_best: float | None = None
     # The layers that add most to the error: the name, the form, and about what error each gives alone.

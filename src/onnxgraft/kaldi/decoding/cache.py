@@ -53,7 +53,9 @@ def cache_path(sources: Iterable[Path], transition_ids: int) -> Path:
     return folder / f"{key.hexdigest()[:32]}.v{VERSION}.graph"
 
 
-def cached_graph(path: Path, folder: Path, join: Callable[[], tuple[Iterable[Part], Words]]) -> Graph:
+def cached_graph(
+    path: Path, folder: Path, join: Callable[[], tuple[Iterable[Part], Words]], say: Callable[[str], None]
+) -> Graph:
     """The graph of `folder`, which is joined if `path` is missing or damaged."""
     if (graph := _read(path)) is None:
         try:
@@ -61,6 +63,7 @@ def cached_graph(path: Path, folder: Path, join: Callable[[], tuple[Iterable[Par
         except OSError as error:
             advice = "set XDG_CACHE_HOME to another folder"
             raise GraftError(f"cannot make {path.parent}: {error.strerror}; {advice}") from None
+        say(f"Waiting until no other join runs in {path.parent}")
         # Only one join runs at a time, so any unfinished file was left by a process that was killed.
         with staging(path.with_name("join")) as stage, stage.alone():
             _remove(path.parent.glob(_ENTRIES + TEMPORARY_SUFFIX))

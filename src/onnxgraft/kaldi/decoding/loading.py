@@ -68,8 +68,8 @@ def _graph(folder: Path, model: Path, ids: int, say: Say) -> Graph:
     if missing := [half.name for half in halves if not half.exists()]:
         raise GraftError(f"{folder}: there is no HCLG.fst, and of a graph in two halves it lacks {', '.join(missing)}")
     path = cache.cache_path([*halves, *folder.glob("words.txt")], ids)
-    say(f"Reading the joined graph in {path.parent}, or waiting for a join there")
-    return cache.cached_graph(path, folder, lambda: _join(*halves, model=model, ids=ids, say=say))
+    say(f"Reading the joined graph in {path.parent}")
+    return cache.cached_graph(path, folder, lambda: _join(*halves, model=model, ids=ids, say=say), say)
 
 
 def _join(first: Path, second: Path, marks: Path, *, model: Path, ids: int, say: Say) -> tuple[Iterator[Part], Words]:
