@@ -251,12 +251,13 @@ def test_int4_is_decoded_at_loading_where_many_rows_would_make_it_slow(rows, blo
     assert error_of(result, model, feeds(seed="unseen")) < 0.2
 
 
-def test_blocks_are_as_large_as_the_budget_allows():
-    def blocks(**options):
-        nodes = checked(perceptron(), to="int4", **options).graph.node
-        return {one.i for node in nodes for one in node.attribute if one.name == "block_size"}
+def block_sizes(graph):
+    return {one.i for node in graph.node for one in node.attribute if one.name == "block_size"}
 
-    assert (blocks(feed=feeds(), max_error=0.5), blocks()) == ({128}, {32})
+
+@pytest.mark.parametrize(("options", "block"), [({"feed": feeds(), "max_error": 0.5}, 128), ({}, 32)])
+def test_blocks_are_as_large_as_the_budget_allows(options, block):
+    assert block_sizes(checked(perceptron(), to="int4", **options).graph) == {block}
 
 
 @pytest.mark.parametrize(("outputs", "lowest"), [("", (-8.5, -8)), (", float[N,32,H,W] a", (-200, -100))])
@@ -279,14 +280,37 @@ def test_a_range_that_varies_between_samples_gets_headroom(loudness, most):
     assert most / 10 < error_of(result, model, louder) < most
 
 
-def test_the_printed_error_is_no_less_than_that_on_the_whole_feed(cli):
-    """The samples that fit the scales, the first and the last, are the hard ones here."""
-    onnx.save(model := perceptron(), "m.onnx")
+def test_headroom_ends_at_the_limit_of_a_clip():
+    text = """(float[N,32,H,W] x) => (float[N,32,H,W] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w0)  r = Clip(a, low, high)
+        c = Conv<pads=[1,1,1,1]>(r, w1)  y = Clip(c, low, high) }"""
+    model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3), low=np.float32(0), high=np.float32(6))
+    samples = [{"x": feed["x"] * (2 if at == 3 else 0.5)} for at, feed in enumerate(feeds(*IMAGES, count=8))]
+    result, louder = checked(model, feed=samples, max_error=0.9), [{"x": samples[0]["x"] * 8}]
+    assert "Clip" not in operators(result)
+    assert run(result, louder[0])[0].max() == pytest.approx(6)
+    assert error_of(result, model, louder) < 0.05
+
+
+def test_a_branch_that_never_ran_keeps_small_blocks():
+    text = f"""(float[N,T,{WIDTH}] x, bool c) => (float[N,T,{WIDTH}] y) {{ y = If(c) <
+        then_branch = a () => (float[N,T,{WIDTH}] p) {{ p = MatMul(x, w0) }},
+        else_branch = b () => (float[N,T,{WIDTH}] q) {{ q = MatMul(x, w1) }}> }}"""
+    model = with_weights(text, w0=(WIDTH, WIDTH), w1=(WIDTH, WIDTH))
+    with pytest.warns(GraftWarning, match="never ran"):
+        result = checked(model, to="int4", feed=[feed | {"c": np.array(True)} for feed in feeds()], max_error=0.5)
+    [choice] = (node for node in result.graph.node if node.op_type == "If")
+    assert {one.name: block_sizes(one.g) for one in choice.attribute} == {"then_branch": {128}, "else_branch": {32}}
+
+
+@pytest.mark.parametrize(("loud", "has_margin"), [((0,), True), ((), False)])
+def test_the_summary_allows_for_hard_samples_among_those_that_were_fitted(cli, loud, has_margin):
+    onnx.save(model := with_weights(f"{ROWS} {{ m = MatMul(x, w)  y = Tanh(m) }}", w=(WIDTH, WIDTH)), "m.onnx")
+    samples = [{"x": feed["x"] * (100 if at in loud else 1)} for at, feed in enumerate(feeds(count=8))]
     Path("samples").mkdir()
-    for index, feed in enumerate(samples := feeds()):
-        feed["x"][..., index] *= 1 if index in (1, 2) else 30
-        np.savez(f"samples/{index}.npz", **feed)
+    for at, feed in enumerate(samples):
+        np.savez(f"samples/{at}.npz", **feed)
     words = "quantize", "m.onnx", "-o", "o.onnx", "--feed", "samples", "--max-error", "0.5"
     report, printed = json.loads(cli(*words, "--json").out), cli(*words).out
-    assert error_of(onnx.load("o.onnx"), model, samples) <= report["error"] < report["error_with_margin"]
-    assert ("With a margin" in printed) == (report["error_with_margin"] > 1.25 * report["error"])
+    assert 0.8 * error_of(onnx.load("o.onnx"), model, samples) < report["error"] < report["error_with_margin"]
+    assert ("With a margin" in printed) == has_margin

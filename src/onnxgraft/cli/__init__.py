@@ -16,6 +16,7 @@ from onnxgraft.cli.commands import COMMANDS
 from onnxgraft.errors import GraftError, GraftWarning
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5_000_000
+_SPINNING = "OPENBLAS_THREAD_TIMEOUT"
 _STOPPING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
@@ -71,15 +72,22 @@ def run() -> None:
     for number in _STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
-    # NumPy's idle threads would spin, which doubles the time of rounding weights on a busy machine.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _load_numpy()
     try:
         main()
     finally:
         for number in _STOPPING:
             signal.signal(number, signal.SIG_IGN)
         gc.freeze()
+
+
+def _load_numpy() -> None:
+    """Its idle threads would spin, which doubles the time of rounding weights on a busy machine."""
+    if _SPINNING not in os.environ:
+        os.environ[_SPINNING] = "4"
+        importlib.import_module("numpy")
+        del os.environ[_SPINNING]  # a program that we record is not ours to tune
 
 
 def _stop(number: int, _: object) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from onnxgraft.errors import about
 from onnxgraft.feeds.feed import Feed
 from onnxgraft.feeds.shelf import Shelf
-from onnxgraft.ir import Array, DType, Node, Value
+from onnxgraft.ir import Array, DType, Graph, Node, Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import can_hoist, hoisted
@@ -24,8 +24,6 @@ from onnxgraft.runtime.session import Session
 _SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 256, 1 << 28, 8
 # Of a feed with so few steps, the first may have nearly all the rows.
 _FEW_STEPS = 16
-# Headroom costs precision, so a range gets it only if some run reaches so many times further than a usual one.
-_STEADY = 1.3
 
 
 @dataclasses.dataclass
@@ -88,8 +86,8 @@ class Observations(NamedTuple):
     """What never ran, as in a branch that was not taken, is missing."""
 
     channels: Mapping[Node, Channels]
-    # What other inputs like the feed may reach. Each holds 0.
-    ranges: Mapping[Value, Span]
+    # One for each run. They all hold 0.
+    ranges: Mapping[Value, Sequence[Span]]
     runs: int
 
 
@@ -105,12 +103,13 @@ def observe(
     most_shelved: int = 0,
 ) -> Observations:
     """The channels of what these uses multiply, and the ranges of these values. It uses up the twin."""
-    readers: dict[tuple[Value, Kind, int], list[Node]] = {}
+    readers: dict[tuple[Graph, Value, Kind, int], list[Node]] = {}
     for use in uses:
-        if _can_tap(use.x):
-            readers.setdefault((use.x, use.kind, use.channels), []).append(use.node)
-    limited = [value for value in dict.fromkeys(ranged) if _can_tap(value)]
-    taps = [_rows(twin.values[x], kind, nodes[0]) for (x, kind, _), nodes in readers.items()]
+        # Beside the product if possible, since a branch may not run though its input is there.
+        if graph := next(filter(_can_tap, (use.node.graph, use.x.graph)), None):
+            readers.setdefault((graph, use.x, use.kind, use.channels), []).append(use.node)
+    limited = [value for value in dict.fromkeys(ranged) if _can_tap(value.graph)]
+    taps = [_rows(twin.graphs[at], twin.values[x], kind, nodes[0]) for (at, x, kind, _), nodes in readers.items()]
     taps += [_extremes(twin.values[value]) for value in limited]
     runs = sum(len(feed.steps()) for feed in feeds)
     if not taps:
@@ -118,7 +117,7 @@ def observe(
     shelf, shelved = Shelf(), -(-most_shelved // (len(feeds) if runs <= _FEW_STEPS * len(feeds) else runs))
     each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
-    spans: dict[Value, list[Span]] = {}
+    ranges: dict[Value, list[Span]] = {}
     for arrays in tapped_runs(twin.model, taps, feeds, reference):
         for (*_, width), found, numbers in zip(readers, parts, arrays, strict=False):
             if numbers.size:
@@ -128,14 +127,14 @@ def observe(
         for value, ends in zip(limited, arrays[len(readers) :], strict=True):
             if ends.size:
                 numbers = np.nan_to_num(ends.astype(float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
-                spans.setdefault(value, []).append(Span(float(numbers.min()), float(numbers.max())))
+                ranges.setdefault(value, []).append(Span(float(numbers.min()), float(numbers.max())))
     pooled = (Channels.pooled(found) if found else None for found in parts)
     channels = {node: found for nodes, found in zip(readers.values(), pooled, strict=True) if found for node in nodes}
-    return Observations(channels, {value: Span.expected(found, _STEADY) for value, found in spans.items()}, runs)
+    return Observations(channels, ranges, runs)
 
 
-def _can_tap(value: Value) -> bool:
-    return value.graph is not None and can_hoist(value.graph)
+def _can_tap(graph: Graph | None) -> bool:
+    return graph is not None and can_hoist(graph)
 
 
 def flat(value: Value) -> Value:
@@ -144,10 +143,11 @@ def flat(value: Value) -> Value:
     return op.Cast(op.Reshape(value, [-1]), to=int(DType.FLOAT))
 
 
-def _rows(x: Value, kind: Kind, reader: Node) -> Value:
-    assert x.graph
-    op = Builder(x.graph)
-    return flat(op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]) if kind is Kind.CONVOLUTION else x)
+def _rows(graph: Graph, x: Value, kind: Kind, reader: Node) -> Value:
+    op = Builder(graph)
+    if kind is Kind.CONVOLUTION:
+        return flat(op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]))
+    return flat(op.Identity(x))
 
 
 def _extremes(value: Value) -> Value:

@@ -115,7 +115,7 @@ def _widened(source: Model, target: Target) -> Model:
 
 
 def usual_size(source: Model, request: Request) -> int:
-    """The bytes of the result if nothing is run. With a feed, the roughest forms take about as many."""
+    """The bytes of the result if nothing is run. With a feed, the roughest forms take up to a tenth fewer."""
     model = _widened(source, CPU)
     keeping.mark(model, request.keep)
     narrowing = _narrowing(model, request.to, CPU, None, 0, None)

@@ -22,6 +22,7 @@ from onnxgraft.runtime.session import RefusalError
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
 _EFFORT, _LEAST_PROBES, _MOST_FEEDS = 4e11, 16, 6
+# So often the search starts again with a step that the probes missed.
 _MOST_SURPRISES = 3
 # What even the smallest run counts as.
 _LEAST_TIME = 1e7
@@ -99,7 +100,7 @@ class Found(NamedTuple):
 
 
 class Search:
-    """Errors are measured on the `unseen` feeds, with a margin for how they vary over all."""
+    """Nothing was fitted to the `unseen` feeds. Errors count with a margin for how they vary between feeds."""
 
     def __init__(
         self,
@@ -138,12 +139,16 @@ class Search:
         return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
 
     def earliest(self, path: Sequence[Choice], budget: float) -> Choice:
-        """That keeps the budget. A step that proves to be worth all of it was missed by the probes, and goes first."""
+        """The first choice on the path that keeps the budget.
+
+        If the step to it removes more error than the whole budget, the probes missed that harm. The step is then
+        taken first, and fewer of those before it may do.
+        """
         choice = self._first_within(path, budget)
         for _ in range(_MOST_SURPRISES):
             if (at := path.index(choice)) == 0 or self.bound(path[at - 1]) <= math.hypot(self.bound(choice), budget):
                 break
-            step = [new * (new != old) for old, new in zip(path[at - 1], choice, strict=True)]
+            step = [new if new != old else 0 for old, new in zip(path[at - 1], choice, strict=True)]
             path = list(dict.fromkeys(tuple(map(max, earlier, step)) for earlier in path[: at + 1]))
             choice = self._first_within(path, budget)
         return choice
@@ -217,7 +222,7 @@ class Search:
         return harms
 
     def _alone(self, choice: Choice, harms: Array, scores: Scores) -> list[float]:
-        """These are estimates from a feed or two, so they are scaled to add up to no more than what was measured."""
+        """These are estimates from a few feeds, so they are scaled to add up to no more than what was measured."""
         ladders = self._narrowing.ladders
         squares = np.array([_predicted(*item) for item in zip(ladders, choice, harms, strict=True)])
         squares = squares[:, squares.sum(0).argmax()]

@@ -1,4 +1,4 @@
-"""Spans of numbers, and the span of an operand that makes a difference to a node."""
+"""The spans of numbers that fixed scales must cover."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxgraft.ir import Node, Value
 from onnxgraft.ops.patterns import either_way
+from onnxgraft.ops.registry import single
 
 _MANY_RUNS = 100
 
@@ -44,6 +45,13 @@ class Span(NamedTuple):
 EVERYTHING = Span(-math.inf, math.inf)
 
 
+def limits_of(node: Node) -> Span | None:
+    """For a node that only keeps its operand within them."""
+    if node.op == "Clip" and all(limit.const or limit.omitted for limit in node.inputs[1:]):
+        return Span(single(node, "min", -math.inf), single(node, "max", math.inf))
+    return Span(0, math.inf) if node.op == "Relu" else None
+
+
 def reach_of_exp(bits: int) -> float:
     """Below the negative of this, an exponential is a small part of a step."""
     return (bits + 4) * math.log(2)
@@ -52,13 +60,16 @@ def reach_of_exp(bits: int) -> float:
 def telling_span(node: Node, x: Value, bits: int) -> Span:
     """Beyond this span of `x`, the node's result changes by a small part of a step at most."""
     reach = reach_of_exp(bits)
-    is_gated = any(own is x and gate.operands[:1] == (x,) for own, gate in _gates(node))
-    match "Swish" if is_gated else node.op:
+    if any(own is x and gate.operands[:1] == (x,) for own, gate in _gates(node)):
+        return Span(-reach, math.inf)
+    match node.op:
         case "Sigmoid":
             return Span(-reach, reach)
         case "Tanh":
             return Span(-reach / 2, reach / 2)
-        case "Swish" | "Softplus" | "Elu" | "Selu":
+        case "Swish" if node["alpha"] > 0:
+            return Span(-reach / node["alpha"], math.inf)
+        case "Softplus" | "Elu" | "Selu":
             return Span(-reach, math.inf)
         case "Gelu":
             return Span(-reach / 2, math.inf)

@@ -19,13 +19,15 @@ from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import ALL, Scheme
 from onnxgraft.precision.site import Site, Workshop
-from onnxgraft.precision.spans import EVERYTHING, Span, telling_span
+from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
 from onnxgraft.precision.stored import Stored
 from onnxgraft.targets import Target
 
 _VALUES = Scheme(8, (ALL, ALL), has_zero_point=True)
 # Half of 32 bits is for the bias, and half for the products.
 _LARGEST_BIAS = 2.0**30
+# Headroom costs precision, so a range gets it only if some run reaches so many times further than a usual one.
+_STEADY = 1.3
 
 
 class Calibrated(Form):
@@ -107,8 +109,16 @@ def _ends(node: Node) -> tuple[Value, ...]:
 
 def _has_ranges(node: Node, setting: Setting) -> bool:
     """A range of 0 says only that the feed held nothing there."""
-    ranges = (None if value in setting.unproven else setting.observed.ranges.get(value) for value in _ends(node))
-    return all(limits and 0 < limits.width < math.inf for limits in ranges)
+    ranges = (() if value in setting.unproven else setting.observed.ranges.get(value, ()) for value in _ends(node))
+    return all(0 < Span.around(runs).width < math.inf for runs in ranges)
+
+
+def _span_of(value: Value, runs: Sequence[Span]) -> Span:
+    """What its codes cover. Their ends do the work of a Clip before it, so they must not reach further."""
+    span = Span.expected(runs, _STEADY).within((value.producer and limits_of(value.producer)) or EVERYTHING)
+    needs = [telling_span(node, value, _VALUES.bits) for node in value.readers] + [EVERYTHING] * value.is_output
+    # Where all numbers are below 0, what a Sigmoid makes of them is tiny, and yet all that there is.
+    return span.within(Span.around(needs)) if span.high > 0 else span
 
 
 def _with_nodes_between(convolutions: Collection[Node], passes: Callable[[Node], bool]) -> Iterator[Node]:
@@ -148,14 +158,13 @@ class _Pairs:
     """Puts pairs around the nodes of the typed model, one for each value. Give it the nodes in order."""
 
     def __init__(self, shop: Workshop, setting: Setting) -> None:
-        self._shop, self._ranges = shop, dict(setting.observed.ranges)
+        self._shop = shop
+        self._spans = {value: _span_of(value, runs) for value, runs in setting.observed.ranges.items()}
         # The values that come out of a pair.
         self._rounded: set[Value] = set()
 
     def _grid(self, value: Value) -> tuple[np.float32, np.uint8]:
-        """No codes are spent on numbers that make no difference, such as those far below 0 before a Swish."""
-        needs = [telling_span(node, value, _VALUES.bits) for node in value.readers] + [EVERYTHING] * value.is_output
-        grid = _VALUES.grid(np.array([self._ranges[value].within(Span.around(needs))]))
+        grid = _VALUES.grid(np.array([self._spans[value]]))
         return np.float32(grid.scales.item()), np.uint8(grid.zeros.item())
 
     def _round(self, op: Builder, x: Value, like: Value) -> Value:
@@ -173,7 +182,7 @@ class _Pairs:
         op, result = self._shop.twin.builder(node), _result_of(node)
         inputs = [self._operand(op, value) for value in _data(node)]
         if node.op == "MaxPool" and result is node.output:  # the largest of some integers is one of them
-            self._ranges[result] = self._ranges[node.inputs[0]]
+            self._spans[result] = self._spans[node.inputs[0]]
         if stored:
             inputs += _parameters(op, node, stored, self._grid(node.inputs[0])[0])
         self._rounded.update([result] * is_final)

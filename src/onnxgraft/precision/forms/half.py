@@ -20,6 +20,7 @@ from onnxgraft.precision.layers import LEAST_OTHER, Left, find_layers
 from onnxgraft.precision.min_cut import smaller_side
 from onnxgraft.precision.observing import observe
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
+from onnxgraft.precision.spans import Span
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Target
 
@@ -44,7 +45,8 @@ class HalfNarrowing:
         nodes = list(self._typed.graph.walk())
         floats = [value for graph in self._typed.graph.graphs() for value in graph.values() if _varies(value)]
         # Ranges are no scales that are fitted, so all feeds give them.
-        ranges = observe(Twin(self._typed, base), reference, reference.feeds, (), floats).ranges if reference else {}
+        seen = observe(Twin(self._typed, base), reference, reference.feeds, (), floats).ranges if reference else {}
+        ranges = {value: Span.around(runs) for value, runs in seen.items()}
         layers, left = find_layers(self._typed)
         self._exact = set(filter(is_exact_in_half, left))
         left |= {x.weights: Left(x.name, x.tensor.nbytes, why) for x in layers if (why := declines_half(x))}

@@ -39,9 +39,9 @@ class Int4Weights(Int8Weights):
         return 21 if any(layer.shape[1] % self.block == 0 for layer in layers) else 0
 
     def declines(self, fit: Fit) -> str:
-        columns = fit.layer.shape[1]
-        if self.block > BLOCK and not fit.setting.observed.runs:
-            return "without a feed, nothing shows that it bears larger blocks"
+        columns, seen = fit.layer.shape[1], fit.setting.observed
+        if self.block > BLOCK and not (seen.runs and all(use.node in seen.channels for use in fit.layer.multiplying)):
+            return "no feed shows that it bears larger blocks"
         return f"its {columns:,} columns make no blocks of {self.block}" if columns % self.block else ""
 
     def scheme(self, fit: Fit) -> Scheme:

@@ -10,9 +10,9 @@ from onnxgraft.ops import traits
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.npu.histogram import Histogram
-from onnxgraft.precision.npu.ranges import Ranges, limits_of
+from onnxgraft.precision.npu.ranges import Ranges
 from onnxgraft.precision.npu.weights import has_weights
-from onnxgraft.precision.spans import Span
+from onnxgraft.precision.spans import Span, limits_of
 from onnxgraft.targets import Npu
 from onnxgraft.targets.npu.operators import FLOATS, WIDTHS, kind_of, rank_of, ranks
 

@@ -12,12 +12,11 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.patterns import scalar
-from onnxgraft.ops.registry import single
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.histogram import Histogram, extremes_of
 from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.precision.observing import flat, tapped_runs
-from onnxgraft.precision.spans import EVERYTHING, Span, reach_of_exp, telling_span
+from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, reach_of_exp, telling_span
 from onnxgraft.precision.twin import Twin
 
 _BYTES_AT_ONCE = 1 << 28
@@ -61,13 +60,6 @@ def _as_it_counts(twin: Twin, value: Value) -> Value:
         for other in (twin.values[y] for y in node.inputs if y is not value and y.shape == value.shape):
             return op.Max(x, op.Neg(op.Relu(other)))
     return x
-
-
-def limits_of(node: Node) -> Span | None:
-    """For a node that only keeps its operand within them."""
-    if node.op == "Clip" and all(limit.const or limit.omitted for limit in node.inputs[1:]):
-        return Span(single(node, "min", -math.inf), single(node, "max", math.inf))
-    return Span(0, math.inf) if node.op == "Relu" else None
 
 
 def floor_of(value: Value) -> float:

@@ -12,9 +12,9 @@ from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
-from onnxgraft.precision.npu.ranges import floor_of, limits_of
+from onnxgraft.precision.npu.ranges import floor_of
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
-from onnxgraft.precision.spans import Span
+from onnxgraft.precision.spans import Span, limits_of
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Npu
 
