@@ -5,6 +5,8 @@ A line of public_surface.txt changes or goes only where users gain, with the upg
 
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import typer
@@ -65,3 +67,10 @@ def test_the_reference_gives_each_function_with_its_arguments():
         if inspect.isfunction(item):
             arguments = re.sub(r"=(\(\)|[^,)]+)", "", parameters(item))
             assert f"`{name.rpartition('.')[2]}{arguments}`" in REFERENCE.replace("†", "")
+
+
+def test_threads_may_be_the_first_to_ask_for_names():
+    program = """import concurrent.futures, functools, onnxgraft
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    print(len(list(pool.map(functools.partial(getattr, onnxgraft), ["load", "rule", "Builder", "quantize"]))))"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "4\n"

@@ -1,6 +1,7 @@
 """Optimise, quantise, adapt, merge, cut and compress ONNX models; build audio front ends; convert Kaldi models."""
 
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 from onnxgraft.errors import GraftError, GraftWarning
@@ -59,6 +60,8 @@ __all__ = [
 # The modules of the names that are no jobs.
 _HOMES = {"Builder": "ops", "Model": "model", "load": "model", "rule": "rewrite"}
 _HOMES |= dict.fromkeys(("DType", "Function", "Graph", "Node", "Tensor", "Value"), "ir")
+# Two threads that enter one package at different modules would each get the other's half made.
+_IMPORTING = threading.RLock()
 
 
 def __dir__() -> list[str]:
@@ -69,9 +72,10 @@ if not TYPE_CHECKING:  # a type checker would take any name for granted
 
     def __getattr__(name: str) -> Any:
         """All is imported on first use, so that a command can set NumPy up first, and loads only what it needs."""
-        if name in ("audio", "kaldi"):
-            return importlib.import_module(f"{__name__}.{name}")
-        if name in __all__:
-            module = importlib.import_module(f"{__name__}.{_HOMES.get(name, f'jobs.{name}')}")
-            return globals().setdefault(name, getattr(module, name))
+        with _IMPORTING:
+            if name in ("audio", "kaldi"):
+                return importlib.import_module(f"{__name__}.{name}")
+            if name in __all__:
+                module = importlib.import_module(f"{__name__}.{_HOMES.get(name, f'jobs.{name}')}")
+                return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

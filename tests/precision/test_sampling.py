@@ -5,6 +5,7 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
+from tests.precision.models import feeds, perceptron
 from tests.support.rule_cases import build
 
 
@@ -30,3 +31,8 @@ def test_a_mask_is_no_fault():
         warnings.simplefilter("always")
         quantized("a = Softmax(x)  y = MatMul(a, w[64,64])", -np.inf)
     assert not [warning for warning in said if "infinity" in str(warning.message)]
+
+
+def test_copies_of_a_sample_count_once():
+    with pytest.warns(GraftWarning, match="with one sample"):
+        onnxgraft.quantize(perceptron(), to="int4", feed=[*feeds(count=1), *feeds(count=1)])

@@ -93,7 +93,7 @@ def quantize_model(
     reference, readings = trial.reference, found.scores.readings(trial.unseen)
     return outcome._replace(
         readings=readings,
-        bound=None if request.has_only_a_size else found.scores.bound(trial.unseen),
+        bound=None if request.has_only_a_size or trial.unseen == trial.fitting else found.scores.bound(trial.unseen),
         same_best=found.scores.same_best(readings[0].place, trial.unseen) if readings else None,
         samples=(len(sampled.feeds), sampled.total) if sampled else None,
         own_tokens=trial.own_tokens,

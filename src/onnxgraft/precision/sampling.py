@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -58,14 +60,22 @@ def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:
     """Of many, so many that each output has enough numbers to be measured by."""
     feeds, total = sampled_feeds(model, feed, _MOST_FEEDS)
     if len(feeds) <= _LEAST_LONG_FEEDS:
-        return Sampled(feeds, total)
+        return Sampled(_distinct(feeds), total)
     steps = feeds[0].steps()
     count = min(max(_MOST_STEPS // len(steps), _LEAST_LONG_FEEDS), len(feeds))
     if count > _LEAST_FEEDS:
         with contextlib.suppress(RefusalError):  # the reference run tells of it
             sizes = map(elements_in, Session(model, isolated=True).run(steps[0]).values())
             count = min(count, max(_ENOUGH_NUMBERS // (len(steps) * min(sizes) or 1), _LEAST_FEEDS))
-    return spread(feeds, count)._replace(total=total)
+    return Sampled(_distinct(spread(feeds, count).feeds), total)
+
+
+def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
+    """A copy of a sample to which the weights were fitted would pass for an unseen one."""
+    firsts: dict[bytes, Feed] = {}
+    for feed in feeds:
+        firsts.setdefault(hashlib.sha256(pickle.dumps(feed.steps())).digest(), feed)
+    return list(firsts.values())
 
 
 def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Reference:

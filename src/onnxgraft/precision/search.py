@@ -117,18 +117,17 @@ class Search:
         self._is_guessing = False
         self._scores: dict[Choice, Scores | GraftError] = {}
 
-    def within(self, budget: float) -> Found:
+    def cheapest(self, budget: float) -> Choice:
+        """Within the budget, or else the finest."""
         ladders = self._narrowing.ladders
         roughest, finest = (0,) * len(ladders), tuple(len(ladder.rungs) - 1 for ladder in ladders)
         self._say("Step 3 of 5: trying the roughest forms")
-        is_enough = self.bound(roughest) <= budget
-        harms = self._harms() if roughest != finest and (self._narrowing.is_cheap_to_probe or not is_enough) else None
-        path = (
-            [roughest]
-            if harms is None or is_enough
-            else [*refinements(ladders, harms, self._narrowing.worth_of_time), finest]
-        )
-        choice = self.earliest(path, budget)
+        if self.bound(roughest) <= budget or roughest == finest:
+            return roughest
+        return self.earliest([*refinements(ladders, self._harms(), self._narrowing.worth_of_time), finest], budget)
+
+    def within(self, budget: float) -> Found:
+        choice = self.cheapest(budget)
         if isinstance(scores := self._scored(choice), GraftError):
             raise scores
         for failure in [found for found in self._scores.values() if isinstance(found, GraftError)][:1]:
@@ -136,7 +135,9 @@ class Search:
         if (error := max((one.error for one in scores.readings(self._unseen)), default=0)) > budget:
             message = f"the budget of {budget:.2g} is missed: optimising alone gives an error of {error:.2g}"
             warnings.warn(message, GraftWarning, stacklevel=1)
-        return Found(choice, scores, [] if harms is None or self._is_guessing else self._alone(choice, harms, scores))
+        has_choices = any(len(ladder.rungs) > 1 for ladder in self._narrowing.ladders)
+        is_probed = any(choice) or (has_choices and self._narrowing.is_cheap_to_probe)
+        return Found(choice, scores, self._alone(choice, scores) if is_probed else [])
 
     def earliest(self, path: Sequence[Choice], budget: float) -> Choice:
         """The first choice on the path that keeps the budget.
@@ -178,9 +179,7 @@ class Search:
                 f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not "
                 f"to {budget:.2%}: raise --max-size or --max-error"
             )
-        return Found(
-            choice, scores, [] if self._is_guessing or not any(choice) else self._alone(choice, self._harms(), scores)
-        )
+        return Found(choice, scores, self._alone(choice, scores) if any(choice) else [])
 
     def _scored(self, choice: Choice) -> Scores | GraftError:
         """The runtime may refuse a candidate, or crash on it."""
@@ -221,9 +220,11 @@ class Search:
             harms[group, : len(places)] = np.array([found.get(place, 0) for place in places]) / len(group)
         return harms
 
-    def _alone(self, choice: Choice, harms: Array, scores: Scores) -> list[float]:
+    def _alone(self, choice: Choice, scores: Scores) -> list[float]:
         """These are estimates from a few feeds, so they are scaled to add up to no more than what was measured."""
-        ladders = self._narrowing.ladders
+        ladders, harms = self._narrowing.ladders, self._harms()
+        if self._is_guessing:
+            return []
         squares = np.array([_predicted(*item) for item in zip(ladders, choice, harms, strict=True)])
         squares = squares[:, squares.sum(0).argmax()]
         whole = max((reading.error for reading in scores.readings(self._unseen)), default=0)

@@ -113,7 +113,7 @@ class NpuNarrowing:
         self.ladders = [ladder._replace(rungs=ladder.rungs[-2:]) for ladder in self._whole]
         finest = Search(self, trial.reference, trial.unseen, say)
         is_enough = finest.bound(choice := (0,) * len(self.ladders)) <= budget
-        choice = choice if is_enough else finest.within(budget * _SHARE_OF_THE_FINEST).choice
+        choice = choice if is_enough else finest.cheapest(budget * _SHARE_OF_THE_FINEST)
         self.ladders = [
             ladder._replace(rungs=ladder.rungs[-1:] if stays else ladder.rungs[:-1])
             for ladder, stays in zip(self._whole, choice, strict=True)
