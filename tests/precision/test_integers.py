@@ -267,8 +267,8 @@ def test_no_codes_are_spent_far_below_0_before_a_swish(outputs, lowest):
     model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3), b=np.float32([-100] + [0] * 31))
     result = checked(model, feed=feeds(*IMAGES), max_error=0.9)
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in result.graph.initializer}
-    grids = [[constants[x] for x in node.input[1:]] for node in result.graph.node if node.op_type == "QuantizeLinear"]
-    assert lowest[0] < min(-step * zero for step, zero in grids) < lowest[1]
+    _, of_a, *_ = (node for node in result.graph.node if node.op_type == "QuantizeLinear")
+    assert lowest[0] < -constants[of_a.input[1]] * constants[of_a.input[2]] < lowest[1]
     assert outputs or error_of(result, model, feeds(*IMAGES, seed="unseen")) < 0.05
 
 

@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from onnxgraft import GraftError, GraftWarning, Model, quantize
+from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.npu.grid import Grid
-from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.quantizing import quantize_model
 from onnxgraft.precision.request import Request
 from onnxgraft.precision.spans import Span

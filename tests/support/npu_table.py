@@ -20,8 +20,8 @@ from onnxgraft.ir import Value
 from onnxgraft.measuring.values import typed
 from onnxgraft.ops import Builder
 from onnxgraft.precision.fit import Setting
+from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.npu.grid import Grid
-from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.npu.layout import Layout, floats_of
 from onnxgraft.precision.npu.weights import Weights
 from onnxgraft.precision.npu.writing import Plan, Writer, rounded
@@ -210,7 +210,7 @@ def agrees(draft, bits):
     for value, histogram in seen.items():
         histogram.add(arrays[value.name].ravel())
     layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen), Twin(known, draft.model)
-    weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), ()))
+    weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), {}))
     Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), (), ())).write()
     result = _among_integers(twin.finished(), bits)
     expected, got = (

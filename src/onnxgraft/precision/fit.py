@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.ir import Array, Value
+from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.observing import Channels, Observations
 from onnxgraft.precision.scheme import Scheme
@@ -23,8 +24,8 @@ class Setting(NamedTuple):
     observed: Observations
     # The values in which one item of a batch may be far larger than another.
     uneven: Container[Value]
-    # The values of whose ranges the feed is no proof.
-    unproven: Container[Value]
+    # Of the values that may get a fixed scale, since the feed shows what they can be.
+    histograms: Mapping[Value, Histogram]
     # Whether it is a language model that is to be small in memory, and fast for one token at a time.
     generates: bool = False
 

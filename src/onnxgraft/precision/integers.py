@@ -14,6 +14,7 @@ from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.precision import emission
+from onnxgraft.precision.calibrating import histograms
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.equalizing import fit_layers
 from onnxgraft.precision.exposure import following_the_level
@@ -22,7 +23,7 @@ from onnxgraft.precision.forms import FORMS
 from onnxgraft.precision.forms.form import Form, float_time
 from onnxgraft.precision.forms.weights import BLOCK
 from onnxgraft.precision.layers import Left, find_layers
-from onnxgraft.precision.observing import NOTHING_OBSERVED, Observations, observe
+from onnxgraft.precision.observing import NOTHING_OBSERVED, observe
 from onnxgraft.precision.scheme import Scheme
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
 from onnxgraft.precision.site import Workshop
@@ -45,20 +46,16 @@ class IntegerNarrowing:
     def __init__(
         self, base: Model, to: str, target: Target, reference: Reference | None, fitting: Sequence[Feed]
     ) -> None:
-        """Scales are fitted to the `fitting` feeds of the reference, if there is one."""
+        """Weights are fitted to the `fitting` feeds of the reference, if there is one."""
         self._base, self._typed, self._encoder = base, typed(base), Encoder()
         aim, sampled_rows, self.worth_of_time = self._aim(to)
         layers, left = find_layers(self._typed)
-        forms, observed, unproven = (
-            [FORMS[name] for name in self._form_names(to, target)],
-            NOTHING_OBSERVED,
-            set[Value](),
-        )
+        forms, observed, spreads = [FORMS[name] for name in self._form_names(to, target)], NOTHING_OBSERVED, {}
         if reference:
             uses = [use for layer in layers for use in layer.multiplying]
             ranged = [value for form in forms for value in form.ranged(layers, target)]
-            observed = observe(Twin(self._typed, base), reference, fitting, uses, ranged, sampled_rows)
-            unproven = self._unproven(reference, fitting, observed, target)
+            observed = observe(Twin(self._typed, base), reference, fitting, uses, sampled_rows)
+            spreads = histograms(self._typed, base, self._proven(ranged, reference, target), reference)
             if idle := sum(use.node not in observed.channels for use in uses):
                 message = f"{idle} of {len(uses)} products and convolutions never ran on the feed"
                 advice = "so their error is not measured; add feeds that take the other branches"
@@ -66,7 +63,7 @@ class IntegerNarrowing:
         state = set(pairs_of_state(base).values())
         batches = (x for x in self._float_inputs() if x.name not in state and _may_be_batch(x))
         self._fits = fit_layers(
-            layers, Setting(target, observed, following_the_level(batches), unproven, self._generates), aim
+            layers, Setting(target, observed, following_the_level(batches), spreads, self._generates), aim
         )
         self._exact = list(filter(emission.is_exact_in_half, left))
         self.left: list[Left] = [why for value, why in left.items() if value not in self._exact]
@@ -81,21 +78,20 @@ class IntegerNarrowing:
     def _float_inputs(self) -> Iterator[Value]:
         return (value for value in required_inputs(self._typed) if value.dtype and value.dtype.is_float)
 
-    def _unproven(
-        self, reference: Reference, fitting: Sequence[Feed], observed: Observations, target: Target
-    ) -> set[Value]:
-        """The values that must not get a scale from the feed: it shows what does happen, and not what cannot."""
+    def _proven(self, values: Iterable[Value], reference: Reference, target: Target) -> list[Value]:
+        """Those that may get a scale from the feed, which shows what does happen, and not what cannot."""
         if silent := reference.silent_outputs():
             message = f"the output {silent[0]!r} is empty or 0 for every sample, so the feed does not show what it does"
             warnings.warn(f"{message}; add samples in which there is something to find", GraftWarning, stacklevel=1)
         if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
-            return set(observed.ranges)
+            return []
         idle = set(self._float_inputs())
-        for _, inputs in reference.given_inputs(fitting):
+        for _, inputs in reference.given_inputs(reference.feeds):
             idle = {x for x in idle if not np.any(inputs[x.name])}
         # Sound comes at any volume.
         sounds = (x for x in self._float_inputs() if may_be_sound(x, np.shape(inputs[x.name])))
-        return following_the_level([*idle, *sounds])
+        unproven = following_the_level([*idle, *sounds])
+        return [value for value in values if value not in unproven]
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:
         uses, size, reasons = fit.layer.uses, fit.layer.tensor.nbytes, []

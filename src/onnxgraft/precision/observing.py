@@ -17,7 +17,6 @@ from onnxgraft.model import Model
 from onnxgraft.ops import Builder
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.layers import Use
-from onnxgraft.precision.spans import Span
 from onnxgraft.precision.twin import Twin
 from onnxgraft.runtime.session import Session
 
@@ -86,54 +85,40 @@ class Observations(NamedTuple):
     """What never ran, as in a branch that was not taken, is missing."""
 
     channels: Mapping[Node, Channels]
-    # One for each run. They all hold 0.
-    ranges: Mapping[Value, Sequence[Span]]
     runs: int
 
 
-NOTHING_OBSERVED = Observations({}, {}, 0)
+NOTHING_OBSERVED = Observations({}, 0)
 
 
 def observe(
-    twin: Twin,
-    reference: Reference,
-    feeds: Sequence[Feed],
-    uses: Iterable[Use],
-    ranged: Iterable[Value],
-    most_shelved: int = 0,
+    twin: Twin, reference: Reference, feeds: Sequence[Feed], uses: Iterable[Use], most_shelved: int
 ) -> Observations:
-    """The channels of what these uses multiply, and the ranges of these values. It uses up the twin."""
+    """The channels of what these uses multiply. It uses up the twin."""
     readers: dict[tuple[Graph, Value, Kind, int], list[Node]] = {}
     for use in uses:
         # Beside the product if possible, since a branch may not run though its input is there.
-        if graph := next(filter(_can_tap, (use.node.graph, use.x.graph)), None):
+        if graph := next(filter(can_tap, (use.node.graph, use.x.graph)), None):
             readers.setdefault((graph, use.x, use.kind, use.channels), []).append(use.node)
-    limited = [value for value in dict.fromkeys(ranged) if _can_tap(value.graph)]
     taps = [_rows(twin.graphs[at], twin.values[x], kind, nodes[0]) for (at, x, kind, _), nodes in readers.items()]
-    taps += [_extremes(twin.values[value]) for value in limited]
     runs = sum(len(feed.steps()) for feed in feeds)
     if not taps:
-        return Observations({}, {}, runs)
+        return Observations({}, runs)
     shelf, shelved = Shelf(), -(-most_shelved // (len(feeds) if runs <= _FEW_STEPS * len(feeds) else runs))
     each = min(_SAMPLED_ROWS, _MOST_SAMPLED_BYTES // (4 * sum(width for *_, width in readers) + 1)) // runs + 1
     parts: list[list[Channels]] = [[] for _ in readers]
-    ranges: dict[Value, list[Span]] = {}
     for arrays in tapped_runs(twin.model, taps, feeds, reference):
-        for (*_, width), found, numbers in zip(readers, parts, arrays, strict=False):
+        for (*_, width), found, numbers in zip(readers, parts, arrays, strict=True):
             if numbers.size:
                 found.append(Channels.of(numbers.reshape(-1, width), each, shelved, shelf))
             if len(found) == _POOLED_AT_ONCE:
                 found[:] = [Channels.pooled(found)]
-        for value, ends in zip(limited, arrays[len(readers) :], strict=True):
-            if ends.size:
-                numbers = np.nan_to_num(ends.astype(float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
-                ranges.setdefault(value, []).append(Span(float(numbers.min()), float(numbers.max())))
     pooled = (Channels.pooled(found) if found else None for found in parts)
     channels = {node: found for nodes, found in zip(readers.values(), pooled, strict=True) if found for node in nodes}
-    return Observations(channels, ranges, runs)
+    return Observations(channels, runs)
 
 
-def _can_tap(graph: Graph | None) -> bool:
+def can_tap(graph: Graph | None) -> bool:
     return graph is not None and can_hoist(graph)
 
 
@@ -148,13 +133,6 @@ def _rows(graph: Graph, x: Value, kind: Kind, reader: Node) -> Value:
     if kind is Kind.CONVOLUTION:
         return flat(op.Transpose(x, perm=[0, *range(2, reader.inputs[1].rank), 1]))
     return flat(op.Identity(x))
-
-
-def _extremes(value: Value) -> Value:
-    assert value.graph
-    op = Builder(value.graph)
-    with_zero = op.Concat(flat(value), np.zeros(1, np.float32), axis=0)
-    return op.Concat(op.ReduceMin(with_zero), op.ReduceMax(with_zero), axis=0)
 
 
 def tapped_runs(tapped: Model, taps: list[Value], feeds: Sequence[Feed], reference: Reference) -> Iterator[list[Array]]:

@@ -1,16 +1,12 @@
 """The spans of numbers that fixed scales must cover."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from onnxgraft.ir import Node, Value
 from onnxgraft.ops.patterns import either_way
 from onnxgraft.ops.registry import single
-
-_MANY_RUNS = 100
 
 
 class Span(NamedTuple):
@@ -22,14 +18,6 @@ class Span(NamedTuple):
         """It holds 0 too."""
         lows, highs = zip((0, 0), *spans, strict=True)
         return cls(min(lows), max(highs))
-
-    @classmethod
-    def expected(cls, runs: Sequence["Span"], steady: float = 1) -> "Span":
-        """How far many more runs would reach. An end stays if it is at most `steady` times that of a usual run."""
-        if not math.isfinite((seen := cls.around(runs)).width):
-            return seen
-        usual, further = np.median(runs, 0), max(math.log(_MANY_RUNS / len(runs)), 0) / math.log(len(runs) + 1)
-        return cls(*(seen + (seen - usual) * further * (np.abs(seen) > steady * np.abs(usual))).tolist())
 
     @property
     def width(self) -> float:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Tensor, Value
-from onnxgraft.ops import Builder
+from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit, Setting
 from onnxgraft.precision.forms.dynamic import MOST_TERMS, scheme_on
 from onnxgraft.precision.forms.form import Form
+from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import ALL, Scheme
@@ -26,8 +27,6 @@ from onnxgraft.targets import Target
 _VALUES = Scheme(8, (ALL, ALL), has_zero_point=True)
 # Half of 32 bits is for the bias, and half for the products.
 _LARGEST_BIAS = 2.0**30
-# Headroom costs precision, so a range gets it only if some run reaches so many times further than a usual one.
-_STEADY = 1.3
 
 
 class Calibrated(Form):
@@ -109,16 +108,19 @@ def _ends(node: Node) -> tuple[Value, ...]:
 
 def _has_ranges(node: Node, setting: Setting) -> bool:
     """A range of 0 says only that the feed held nothing there."""
-    ranges = (() if value in setting.unproven else setting.observed.ranges.get(value, ()) for value in _ends(node))
-    return all(0 < Span.around(runs).width < math.inf for runs in ranges)
+    found = map(setting.histograms.get, _ends(node))
+    return all(numbers and 0 < numbers.extremes().width < math.inf for numbers in found)
 
 
-def _span_of(value: Value, runs: Sequence[Span]) -> Span:
+def _span_of(value: Value, numbers: Histogram) -> Span:
     """What its codes cover. Their ends do the work of a Clip before it, so they must not reach further."""
-    span = Span.expected(runs, _STEADY).within((value.producer and limits_of(value.producer)) or EVERYTHING)
     needs = [telling_span(node, value, _VALUES.bits) for node in value.readers] + [EVERYTHING] * value.is_output
     # Where all numbers are below 0, what a Sigmoid makes of them is tiny, and yet all that there is.
-    return span.within(Span.around(needs)) if span.high > 0 else span
+    needed = Span.around(needs) if numbers.extremes().high > 0 else EVERYTHING
+    needed = needed.within((value.producer and limits_of(value.producer)) or EVERYTHING)
+    # A product averages, but in an output the few largest numbers may be all that counts.
+    is_final = any(x.is_output for x in traits.downstream([value], lambda node, _: not traits.multiplies(node)))
+    return numbers.expected(needed) if is_final else numbers.closest(needed)
 
 
 def _with_nodes_between(convolutions: Collection[Node], passes: Callable[[Node], bool]) -> Iterator[Node]:
@@ -158,12 +160,13 @@ class _Pairs:
     """Puts pairs around the nodes of the typed model, one for each value. Give it the nodes in order."""
 
     def __init__(self, shop: Workshop, setting: Setting) -> None:
-        self._shop = shop
-        self._spans = {value: _span_of(value, runs) for value, runs in setting.observed.ranges.items()}
+        self._shop, self._histograms, self._spans = shop, setting.histograms, dict[Value, Span]()
         # The values that come out of a pair.
         self._rounded: set[Value] = set()
 
     def _grid(self, value: Value) -> tuple[np.float32, np.uint8]:
+        if value not in self._spans:
+            self._spans[value] = _span_of(value, self._histograms[value])
         grid = _VALUES.grid(np.array([self._spans[value]]))
         return np.float32(grid.scales.item()), np.uint8(grid.zeros.item())
 

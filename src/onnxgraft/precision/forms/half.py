@@ -11,6 +11,7 @@ from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Trait
+from onnxgraft.precision.calibrating import extremes
 from onnxgraft.precision.emission import is_exact_in_half
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.forms.half_weights import HalfWeights, declines_half
@@ -18,9 +19,7 @@ from onnxgraft.precision.half_limits import needing_float
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import LEAST_OTHER, Left, find_layers
 from onnxgraft.precision.min_cut import smaller_side
-from onnxgraft.precision.observing import observe
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
-from onnxgraft.precision.spans import Span
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Target
 
@@ -44,9 +43,7 @@ class HalfNarrowing:
         self._base, self._typed, self._target, self._encoder = base, typed(base), target, Encoder()
         nodes = list(self._typed.graph.walk())
         floats = [value for graph in self._typed.graph.graphs() for value in graph.values() if _varies(value)]
-        # Ranges are no scales that are fitted, so all feeds give them.
-        seen = observe(Twin(self._typed, base), reference, reference.feeds, (), floats).ranges if reference else {}
-        ranges = {value: Span.around(runs) for value, runs in seen.items()}
+        ranges = extremes(Twin(self._typed, base), floats, reference) if reference else {}
         layers, left = find_layers(self._typed)
         self._exact = set(filter(is_exact_in_half, left))
         left |= {x.weights: Left(x.name, x.tensor.nbytes, why) for x in layers if (why := declines_half(x))}

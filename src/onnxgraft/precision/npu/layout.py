@@ -8,8 +8,8 @@ from onnxgraft.ir import DType, Node, Value
 from onnxgraft.measuring.values import bytes_in
 from onnxgraft.ops import traits
 from onnxgraft.ops.traits import Trait
+from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.keeping import is_kept
-from onnxgraft.precision.npu.histogram import Histogram
 from onnxgraft.precision.npu.ranges import Ranges
 from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.precision.spans import Span, limits_of

@@ -12,6 +12,7 @@ from onnxgraft.measuring.workload import multiply_adds
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.traits import Kind, Trait
+from onnxgraft.precision.calibrating import histograms
 from onnxgraft.precision.fit import Setting
 from onnxgraft.precision.half_limits import fits_half, needing_float
 from onnxgraft.precision.keeping import unmarked
@@ -19,7 +20,6 @@ from onnxgraft.precision.layers import Left
 from onnxgraft.precision.npu.balancing import balance
 from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Group, Layout, data_of, has_fixed_sizes, is_mover
-from onnxgraft.precision.npu.ranges import histograms
 from onnxgraft.precision.npu.weights import Weights, use_of
 from onnxgraft.precision.npu.writing import Plan, Writer, constant, rounded
 from onnxgraft.precision.observing import Observations, observe
@@ -89,7 +89,7 @@ class NpuNarrowing:
         def observed(known: Model, plain: Model, rows: int) -> Observations:
             uses = filter(None, map(use_of, known.graph.nodes))
             rowwise = [use for use in uses if use.kind is not Kind.OTHER]
-            return observe(Twin(known, plain), reference, fitting, rowwise, (), rows)
+            return observe(Twin(known, plain), reference, fitting, rowwise, rows)
 
         twin = Twin(known := typed(base), base)
         balance(twin, observed(known, base, 0).channels)
@@ -98,7 +98,7 @@ class NpuNarrowing:
         self._layout = layout = Layout(
             self._typed.graph.nodes, target, lambda values: histograms(self._typed, base, values, reference)
         )
-        setting = Setting(target, observed(self._typed, base, _ROWS_FOR_FEEDBACK), (), ())
+        setting = Setting(target, observed(self._typed, base, _ROWS_FOR_FEEDBACK), (), {})
         self._weights = Weights.all_of((node for node in layout.nodes if node not in layout.floating), setting)
         self._unfit_for_half = _unfit_for_half(self._typed, layout, target)
         self.left: list[Left] = []

@@ -6,20 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from onnxgraft.ir import DType, Node, Value
-from onnxgraft.measuring.reference import Reference
-from onnxgraft.measuring.values import bytes_in
-from onnxgraft.model import Model
-from onnxgraft.ops import Builder, traits
-from onnxgraft.ops.layout import fixed_shape
+from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Trait
-from onnxgraft.precision.npu.histogram import Histogram, extremes_of
+from onnxgraft.precision.histogram import Histogram, extremes_of
 from onnxgraft.precision.npu.weights import has_weights
-from onnxgraft.precision.observing import flat, tapped_runs
-from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, reach_of_exp, telling_span
-from onnxgraft.precision.twin import Twin
+from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
 
-_BYTES_AT_ONCE = 1 << 28
 # Other inputs reach further than the feed, so this share of a span is added at both ends.
 _HEADROOM = {8: 0.05, 16: 0.1}
 # A little short of 1, which would take a step of 16 bits that is twice as large.
@@ -30,36 +23,6 @@ _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
 # Larger numbers on their way to a Softmax are masks. One that is so far below all scores has the same effect.
 _MASK, _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 5e3, 16, 3, 0.25
 _CARRY_MASKS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Neg", "Sum")
-
-
-def histograms(typed: Model, base: Model, values: Sequence[Value], reference: Reference) -> dict[Value, Histogram]:
-    """Over all the feeds: half of a few would miss much of what a value can be."""
-    found, batches = {value: Histogram() for value in values}, dict[int, list[Value]]()
-    for value, so_far in zip(values, np.cumsum(list(map(bytes_in, values))), strict=True):
-        batches.setdefault(so_far // _BYTES_AT_ONCE, []).append(value)
-    for batch in batches.values():
-        twin = Twin(typed, base)
-        for arrays in tapped_runs(
-            twin.model, [flat(_as_it_counts(twin, value)) for value in batch], reference.feeds, reference
-        ):
-            for value, array in zip(batch, arrays, strict=True):
-                found[value].add(array)
-    return found
-
-
-def _as_it_counts(twin: Twin, value: Value) -> Value:
-    """With the numbers raised that are so low that it makes no difference how low."""
-    x, op = twin.values[value], Builder(twin.model.graph)
-    if not value.has_one_reader:
-        return x
-    node = value.readers[0]
-    if node.op == "Softmax":
-        reach = reach_of_exp(8) + math.log(fixed_shape(value)[node["axis"]])
-        return op.Max(x, op.Sub(op.ReduceMax(x, axes=[node["axis"]]), np.float32(reach)))
-    if node.op == "Add" and node.output.has_one_reader and node.output.readers[0].op == "Relu":
-        for other in (twin.values[y] for y in node.inputs if y is not value and y.shape == value.shape):
-            return op.Max(x, op.Neg(op.Relu(other)))
-    return x
 
 
 def floor_of(value: Value) -> float:

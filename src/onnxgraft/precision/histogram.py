@@ -11,7 +11,7 @@ from onnxgraft.precision.spans import EVERYTHING, Span
 # Numbers are counted by their sign, their exponent and 4 more bits.
 _DROPPED_BITS, _BINS = 19, 1 << 13
 _SHARES_TRIED = 0.92 ** np.arange(40)
-_TINY = 1e-30
+_TINY, _MANY_RUNS = 1e-30, 100
 # Peaks are few if there are fewer than so many, and each stands among more than so many numbers.
 _FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 64, 100
 
@@ -52,7 +52,13 @@ class Histogram:
         return bool(peaks < min(_FEW_PEAKS, counts.sum() / _NUMBERS_FOR_A_PEAK))
 
     def expected(self, needed: Span) -> Span:
-        return Span.expected([span.within(needed) for span in self._ends]).within(needed)
+        """How far many more runs would reach, judging by how the extremes of these vary."""
+        seen, count = self.extremes().within(needed), len(self._ends)
+        if not math.isfinite(seen.width):
+            return seen
+        usual = np.median([span.within(needed) for span in self._ends], 0)
+        further = max(math.log(_MANY_RUNS / count), 0) / math.log(count + 1)
+        return Span(*(seen + (seen - usual) * further).tolist()).within(needed)
 
     def closest(self, needed: Span) -> Span:
         """The span in which 8 bits give the least squared error. The next run may be one that reaches further."""
