@@ -18,6 +18,7 @@ from tests.precision.models import (
     with_weights,
 )
 from tests.support.oracle import noise, operators, run
+from tests.support.random_graphs.narrowing import optimised_run
 
 ROWS = f"(float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y)"
 IDS, IMAGES = ("ids", (1, 64), np.int64), ("x", (1, 32, 16, 16))
@@ -314,3 +315,24 @@ def test_the_summary_allows_for_hard_samples_among_those_that_were_fitted(cli, l
     report, printed = json.loads(cli(*words, "--json").out), cli(*words).out
     assert 0.8 * error_of(onnx.load("o.onnx"), model, samples) < report["error"] < report["error_with_margin"]
     assert ("With a margin" in printed) == has_margin
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "m = Conv(r, w)  s = Relu(m)",
+        "m = ConvTranspose(r, w)  s = Clip(m, low, high)",
+        "p = MaxPool<kernel_shape=[2,2]>(r)  m = Conv(p, w)  s = Transpose<perm=[0,1,3,2]>(m)",
+    ],
+)
+def test_the_runtime_does_not_round_a_float_layer_between_integer_ones(middle):
+    """With one scale, it would wipe out the small outputs, on which the last layer depends."""
+    text = f"""(float[N,32,H,W] x) => (float[N,32,A,B] y) {{ a = Conv<pads=[1,1,1,1]>(x, w0)  r = Relu(a)
+        {middle.replace("m = ", "[kept] m = ")}  y = Conv<pads=[1,1,1,1]>(s, w1) }}"""
+    w = noise("w", (32, 32, 1, 1), np.float32) / 12
+    w[0, 0] = -300
+    model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3), w=w, low=np.float32(0), high=np.float32(6))
+    result, samples = checked(model, feed=feeds(*IMAGES), keep="kept", max_error=0.9), feeds(*IMAGES, seed="unseen")
+    plain, fused = np.stack([run(result, feed)[0] for feed in samples]), optimised_run(result, samples)
+    assert operators(result).count("QuantizeLinear") == 4
+    assert np.linalg.norm(fused - plain) < 0.01 * np.linalg.norm(plain)

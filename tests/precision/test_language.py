@@ -229,6 +229,7 @@ def test_a_row_of_zeros_stays_one():
     np.testing.assert_allclose(probabilities(loaded(result), padding), 1 / VOCABULARY, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*never ran on the feed")
 def test_mixed_weights_of_4_bits_serve_both_branches(monkeypatch):
     branches = """later# = Greater(start, zero)  down# = If(later#) <
         then_branch = a () => (float[batch,length,128] then#) { then# = MatMul(opened#, wd#) },

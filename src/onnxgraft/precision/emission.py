@@ -41,8 +41,9 @@ def write_layers(shop: Workshop, forms: Mapping[Fit, Form]) -> None:
                 rebuilt.setdefault(form, []).append(_with_following_bias(site))
             else:
                 site.node.inputs = form.inputs(site)
-    for form, sites in rebuilt.items():
-        form.write(sites)
+    # A form that chains must see what has become of the layers around it.
+    for form in sorted(rebuilt, key=lambda form: form.chains):
+        form.write(rebuilt[form])
 
 
 def write_switches(shop: Workshop, forms: Sequence[tuple[Fit, Form | None]]) -> None:

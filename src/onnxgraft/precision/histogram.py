@@ -13,7 +13,7 @@ _DROPPED_BITS, _BINS = 19, 1 << 13
 _SHARES_TRIED = 0.92 ** np.arange(40)
 _TINY, _MANY_RUNS = 1e-30, 100
 # Peaks are few if there are fewer than so many, and each stands among more than so many numbers.
-_FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 64, 100
+_FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 256, 100
 
 
 @functools.cache

@@ -68,5 +68,9 @@ class Target(abc.ABC):
         """Whether it takes and gives 8-bit codes where it stands between quantised convolutions."""
 
     @abc.abstractmethod
+    def rounds_weights_of(self, node: Node) -> bool:
+        """Whether it puts a float layer on integers unasked."""
+
+    @abc.abstractmethod
     def upsets_codes(self, node: Node) -> bool:
         """Whether a model with this node and quantised convolutions would not load."""

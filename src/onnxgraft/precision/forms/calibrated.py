@@ -82,6 +82,10 @@ class Calibrated(Form):
         twin, pairs = sites[0].shop.twin, _pairs(sites[0])
         for node in _with_nodes_between(stored, passes):
             twin.replace(twin.values[_result_of(node)].node, pairs.computed(node, stored.get(node), is_final=True))
+        for node in list(filter(setting.target.rounds_weights_of, twin.model.graph.walk())):
+            assert node.graph
+            # A Clip that changes nothing keeps the pair away from it.
+            node.inputs = (Builder(node.graph).Clip(node.inputs[0], np.finfo(np.float32).min), *node.inputs[1:])
 
 
 def _convolutions(layers: Iterable[Layer]) -> dict[Node, None]:

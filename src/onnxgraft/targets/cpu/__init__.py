@@ -6,7 +6,9 @@ It is kept as data, so that results are the same whether or not the runtime is i
 from collections.abc import Mapping
 from typing import ClassVar
 
-from onnxgraft.ir import Node
+from onnxgraft.ir import Node, Value
+from onnxgraft.ops import traits
+from onnxgraft.ops.traits import Trait
 from onnxgraft.targets.cpu import kernels
 from onnxgraft.targets.target import Costs, Target
 
@@ -58,12 +60,23 @@ class Cpu(Target):
     def runs_on_codes(self, node: Node) -> bool:
         return node.op in ("Add", "Concat", "MaxPool", "AveragePool") and len(node.outputs) == 1
 
+    def rounds_weights_of(self, node: Node) -> bool:
+        """It does so after a pair, with one scale and the full range. First it moves the pair up to the node."""
+        if node.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or node.inputs[1].op == "DequantizeLinear":
+            return False
+        sources = traits.reached(node.inputs[:1], lambda x: x.operands[:1] if _is_handed_on(x) else ())
+        return any(x.op == "DequantizeLinear" for x in sources)
+
     def upsets_codes(self, node: Node) -> bool:
         """It moves the channels last around integer convolutions, and forgets the `axes` of a Resize.
 
         Between two of them it makes any AveragePool an integer one, which has no `dilations`, not even of 1.
         """
         return bool((node.op == "Resize" and node["axes"]) or (node.op == "AveragePool" and node["dilations"]))
+
+
+def _is_handed_on(value: Value) -> bool:
+    return value.op == "MaxPool" or traits.has(value.producer, Trait.MOVED)
 
 
 CPU = Cpu()
