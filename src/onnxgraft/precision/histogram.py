@@ -56,9 +56,10 @@ class Histogram:
         seen, count = self.extremes().within(needed), len(self._ends)
         if not math.isfinite(seen.width):
             return seen
-        usual = np.median([span.within(needed) for span in self._ends], 0)
-        further = max(math.log(_MANY_RUNS / count), 0) / math.log(count + 1)
-        return Span(*(seen + (seen - usual) * further).tolist()).within(needed)
+        ends = np.array([span.within(needed) for span in self._ends])
+        # An end that two runs reach exactly is a limit, as black and white are in pictures.
+        further = max(math.log(_MANY_RUNS / count), 0) / math.log(count + 1) * ((ends == seen).sum(0) < 2)
+        return Span(*(seen + (seen - np.median(ends, 0)) * further).tolist()).within(needed)
 
     def closest(self, needed: Span) -> Span:
         """The span in which 8 bits give the least squared error. The next run may be one that reaches further."""
