@@ -115,7 +115,7 @@ def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Refe
 
 
 def halves_of(feeds: Sequence[Feed]) -> tuple[list[Feed], list[Feed]]:
-    """Those for fitting scales, and those on which the error is measured."""
+    """Those for fitting weights, and those on which the error is measured."""
     if len(feeds) == 1:
         message = "with one sample, the error is measured on what the scales were fitted to; give more"
         warnings.warn(message, GraftWarning, stacklevel=4)

@@ -100,7 +100,7 @@ class Found(NamedTuple):
 
 
 class Search:
-    """Nothing was fitted to the `unseen` feeds. Errors count with a margin for how they vary between feeds."""
+    """No weights were fitted to the `unseen` feeds. Errors count with a margin for how they vary between feeds."""
 
     def __init__(
         self,

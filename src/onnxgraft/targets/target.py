@@ -2,10 +2,10 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import ClassVar, NamedTuple
 
-from onnxgraft.ir import DType, Node
+from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ops.private import PRIVATE
 
 MICROSOFT = "com.microsoft"
@@ -68,8 +68,8 @@ class Target(abc.ABC):
         """Whether it takes and gives 8-bit codes where it stands between quantised convolutions."""
 
     @abc.abstractmethod
-    def rounds_weights_of(self, node: Node) -> bool:
-        """Whether it puts a float layer on integers unasked."""
+    def rounds_weights_of(self, node: Node, paired: Container[Value]) -> bool:
+        """Whether it puts a float layer on integers unasked, if these values come out of a DequantizeLinear."""
 
     @abc.abstractmethod
     def upsets_codes(self, node: Node) -> bool:

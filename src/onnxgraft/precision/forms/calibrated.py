@@ -82,10 +82,7 @@ class Calibrated(Form):
         twin, pairs = sites[0].shop.twin, _pairs(sites[0])
         for node in _with_nodes_between(stored, passes):
             twin.replace(twin.values[_result_of(node)].node, pairs.computed(node, stored.get(node), is_final=True))
-        for node in list(filter(setting.target.rounds_weights_of, twin.model.graph.walk())):
-            assert node.graph
-            # A Clip that changes nothing keeps the pair away from it.
-            node.inputs = (Builder(node.graph).Clip(node.inputs[0], np.finfo(np.float32).min), *node.inputs[1:])
+        pairs.shield_float_layers(setting.target)
 
 
 def _convolutions(layers: Iterable[Layer]) -> dict[Node, None]:
@@ -165,8 +162,8 @@ class _Pairs:
 
     def __init__(self, shop: Workshop, setting: Setting) -> None:
         self._shop, self._histograms, self._spans = shop, setting.histograms, dict[Value, Span]()
-        # The values that come out of a pair.
-        self._rounded: set[Value] = set()
+        # The values that come out of a pair: those of the typed model, and those of the copy.
+        self._rounded, self._made = set[Value](), set[Value]()
 
     def _grid(self, value: Value) -> tuple[np.float32, np.uint8]:
         if value not in self._spans:
@@ -176,7 +173,8 @@ class _Pairs:
 
     def _round(self, op: Builder, x: Value, like: Value) -> Value:
         step, zero = (op.constant(np.array(number)) for number in self._grid(like))
-        return op.DequantizeLinear(op.QuantizeLinear(x, step, zero), step, zero)
+        self._made.add(result := op.DequantizeLinear(op.QuantizeLinear(x, step, zero), step, zero))
+        return result
 
     def _operand(self, op: Builder, value: Value) -> Value:
         x = self._shop.twin.values[value]
@@ -194,6 +192,12 @@ class _Pairs:
             inputs += _parameters(op, node, stored, self._grid(node.inputs[0])[0])
         self._rounded.update([result] * is_final)
         return self._round(op, op.like(self._shop.twin.nodes[node], *inputs).output, result)
+
+    def shield_float_layers(self, target: Target) -> None:
+        """A Clip that changes nothing keeps the pairs away from those that the runtime would round itself."""
+        for node in [node for node in self._shop.twin.model.graph.walk() if target.rounds_weights_of(node, self._made)]:
+            assert node.graph
+            node.inputs = (Builder(node.graph).Clip(node.inputs[0], np.finfo(np.float32).min), *node.inputs[1:])
 
 
 def _parameters(op: Builder, conv: Node, stored: Stored, input_step: np.float32) -> list[Value]:

@@ -3,7 +3,7 @@
 It is kept as data, so that results are the same whether or not the runtime is installed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import ClassVar
 
 from onnxgraft.ir import Node, Value
@@ -60,12 +60,12 @@ class Cpu(Target):
     def runs_on_codes(self, node: Node) -> bool:
         return node.op in ("Add", "Concat", "MaxPool", "AveragePool") and len(node.outputs) == 1
 
-    def rounds_weights_of(self, node: Node) -> bool:
+    def rounds_weights_of(self, node: Node, paired: Container[Value]) -> bool:
         """It does so after a pair, with one scale and the full range. First it moves the pair up to the node."""
         if node.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or node.inputs[1].op == "DequantizeLinear":
             return False
         sources = traits.reached(node.inputs[:1], lambda x: x.operands[:1] if _is_handed_on(x) else ())
-        return any(x.op == "DequantizeLinear" for x in sources)
+        return any(x in paired for x in sources)
 
     def upsets_codes(self, node: Node) -> bool:
         """It moves the channels last around integer convolutions, and forgets the `axes` of a Resize.
