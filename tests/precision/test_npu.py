@@ -246,9 +246,9 @@ def test_what_makes_rare_peaks_keeps_16_bits(gain, bits):
     assert 8 * grids(for_npu(model, samples, max_error=0.9))[0][1].itemsize == bits
 
 
-def test_an_end_that_recurs_gets_no_headroom():
+def test_an_end_that_different_runs_reach_gets_no_headroom():
     histogram = Histogram()
-    for ends in ((-1, 1), (-1, 2), (-3, 1), (-3, 3), (-1, 1)):
+    for ends in ((-1, 1), (-1, 2), (-3, 1), (-3, 3), (-2, 1), (-3, 3)):
         histogram.add(np.float32(ends))
     low, high = histogram.expected(Span(-np.inf, np.inf))
     assert (low, high > 4) == (-3, True)

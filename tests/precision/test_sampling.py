@@ -34,5 +34,6 @@ def test_a_mask_is_no_fault():
 
 
 def test_copies_of_a_sample_count_once():
+    [sample] = feeds(count=1)
     with pytest.warns(GraftWarning, match="with one sample"):
-        onnxgraft.quantize(perceptron(), to="int4", feed=[*feeds(count=1), *feeds(count=1)])
+        onnxgraft.quantize(perceptron(), to="int4", feed=[sample, {"x": np.asfortranarray(sample["x"])}])

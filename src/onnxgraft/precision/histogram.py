@@ -2,6 +2,8 @@
 
 import functools
 import math
+import zlib
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -30,10 +32,15 @@ class Histogram:
 
     def __init__(self) -> None:
         self._counts, self._ends = np.zeros(_BINS, np.int64), list[Span]()
+        self._known = set[Hashable]()
 
     def add(self, numbers: Array) -> None:
-        self._counts += np.bincount(numbers.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
-        self._ends.append(extremes_of(numbers))
+        """Runs count once if they give the same numbers, as those do that share the input from which they come."""
+        counts, ends = np.bincount(numbers.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS), extremes_of(numbers)
+        if (key := (zlib.crc32(counts.tobytes()), ends)) not in self._known:
+            self._known.add(key)
+            self._counts += counts
+            self._ends.append(ends)
 
     def extremes(self, below: float = math.inf) -> Span:
         """Of the numbers that are smaller than that."""

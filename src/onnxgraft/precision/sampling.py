@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -59,23 +58,34 @@ def trial_of(
 def needed_feeds(model: Model, feed: AnyFeed) -> Sampled:
     """Of many, so many that each output has enough numbers to be measured by."""
     feeds, total = sampled_feeds(model, feed, _MOST_FEEDS)
-    if len(feeds) <= _LEAST_LONG_FEEDS:
-        return Sampled(_distinct(feeds), total)
+    if len(feeds := _distinct(feeds)) <= _LEAST_LONG_FEEDS:
+        return Sampled(feeds, total)
     steps = feeds[0].steps()
     count = min(max(_MOST_STEPS // len(steps), _LEAST_LONG_FEEDS), len(feeds))
     if count > _LEAST_FEEDS:
         with contextlib.suppress(RefusalError):  # the reference run tells of it
             sizes = map(elements_in, Session(model, isolated=True).run(steps[0]).values())
             count = min(count, max(_ENOUGH_NUMBERS // (len(steps) * min(sizes) or 1), _LEAST_FEEDS))
-    return Sampled(_distinct(spread(feeds, count).feeds), total)
+    return spread(feeds, count)._replace(total=total)
 
 
 def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
     """A copy of a sample to which the weights were fitted would pass for an unseen one."""
     firsts: dict[bytes, Feed] = {}
     for feed in feeds:
-        firsts.setdefault(hashlib.sha256(pickle.dumps(feed.steps())).digest(), feed)
+        firsts.setdefault(_digest(feed.steps()), feed)
     return list(firsts.values())
+
+
+def _digest(data: Any) -> bytes:
+    """The same for equal inputs, however they lie in memory."""
+    if isinstance(data, Mapping):
+        return _digest(sorted(data.items()))
+    if isinstance(data, list | tuple):
+        return hashlib.sha256(b"".join(map(_digest, data))).digest()
+    array = np.asarray(data)
+    content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return hashlib.sha256(f"{array.dtype}{array.shape}".encode() + content).digest()
 
 
 def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Reference:
@@ -117,7 +127,7 @@ def checked_reference(model: Model, terms: Terms, given: Sequence[Feed]) -> Refe
 def halves_of(feeds: Sequence[Feed]) -> tuple[list[Feed], list[Feed]]:
     """Those for fitting weights, and those on which the error is measured."""
     if len(feeds) == 1:
-        message = "with one sample, the error is measured on what the scales were fitted to; give more"
+        message = "with one sample, the error is measured on what the weights were fitted to; give more"
         warnings.warn(message, GraftWarning, stacklevel=4)
     # In this order (ABBABAAB) neither sorted nor alternating feeds all land on one side.
     fitting = [feed for number, feed in enumerate(feeds) if number.bit_count() % 2 == 0]
