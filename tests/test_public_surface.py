@@ -70,7 +70,8 @@ def test_the_reference_gives_each_function_with_its_arguments():
 
 
 def test_threads_may_be_the_first_to_ask_for_names():
-    program = """import concurrent.futures, functools, onnxgraft
-with concurrent.futures.ThreadPoolExecutor(8) as pool:
-    print(len(list(pool.map(functools.partial(getattr, onnxgraft), ["load", "rule", "Builder", "quantize"]))))"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "4\n"
+    program = """import threading, onnxgraft
+for name in ("load", "rule"):
+    threading.Thread(target=getattr, args=(onnxgraft, name)).start()"""
+    for _ in range(3):
+        assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""

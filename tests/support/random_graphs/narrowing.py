@@ -80,8 +80,9 @@ def _explained(network, feeds, to):
 
 
 def _fresh(network, count, hard=False):
-    """Among few choices, one that nearly ties would be a large share."""
-    return network.feeds(count * (8 if network.kind == "choices" else 1), 100, hard=hard)
+    """Where the error lies in rare rows, a few inputs do not show its size: a near tie, or a peak at its threshold."""
+    is_rare = network.kind == "choices" or "massive_channels" in network.blocks
+    return network.feeds(count * (8 if is_rare else 1), 100, hard=hard)
 
 
 def _choose(network, *choices):
