@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from onnxgraft.ops import Builder
     from onnxgraft.rewrite import rule
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Builder",
     "DType",
