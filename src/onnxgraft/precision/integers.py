@@ -41,7 +41,7 @@ def needed_opset(base: Model, to: str, target: Target, *, has_feed: bool) -> int
 
 
 class IntegerNarrowing:
-    is_cheap_to_probe, _generates = True, False
+    is_cheap_to_probe, most_probed_feeds, _generates = True, 6, False
 
     def __init__(
         self, base: Model, to: str, target: Target, reference: Reference | None, fitting: Sequence[Feed]

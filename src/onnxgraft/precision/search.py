@@ -21,7 +21,7 @@ from onnxgraft.runtime.session import RefusalError
 
 AS_IT_WAS = "as it was"
 # All probes together may take this many multiply-adds. Beyond it, neighbouring layers are probed together.
-_EFFORT, _LEAST_PROBES, _MOST_FEEDS = 4e11, 16, 6
+_EFFORT, _LEAST_PROBES = 4e11, 16
 # So often the search starts again with a step that the probes missed.
 _MOST_SURPRISES = 3
 # What even the smallest run counts as.
@@ -82,6 +82,8 @@ class Narrowing(Protocol):
     worth_of_time: float
     # If not, the harm of each unit is measured only where the search needs it.
     is_cheap_to_probe: bool
+    # The harm of a fixed scale may show on one feed alone, so that needs more of them.
+    most_probed_feeds: int
 
     def built(self, choice: Choice) -> Model: ...
 
@@ -206,7 +208,7 @@ class Search:
         if isinstance(scores := self._scored((0,) * len(ladders)), Scores):
             worst = scores.worst_first(self._reference.feeds)
             runs = sorted(runs, key=lambda run: worst.index(run.feed))
-        runs, squares = runs[: min(count // len(groups), _MOST_FEEDS)], []
+        runs, squares = runs[: min(count // len(groups), self._narrowing.most_probed_feeds)], []
         try:
             watch = self._reference.watching(self._narrowing.switched())
             for group in with_progress(groups, self._say):

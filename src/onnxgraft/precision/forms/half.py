@@ -37,7 +37,7 @@ class HalfNarrowing:
     Products do the work, so they are in float16 wherever they may be. The others take the side that saves Casts.
     """
 
-    worth_of_time, is_cheap_to_probe = 1.0, False
+    worth_of_time, is_cheap_to_probe, most_probed_feeds = 1.0, False, 2
 
     def __init__(self, base: Model, target: Target, reference: Reference | None) -> None:
         self._base, self._typed, self._target, self._encoder = base, typed(base), target, Encoder()

@@ -80,7 +80,7 @@ def _unfit_for_half(known: Model, layout: Layout, target: Npu) -> set[Node]:
 
 
 class NpuNarrowing:
-    worth_of_time, is_cheap_to_probe = 2.0, False
+    worth_of_time, is_cheap_to_probe, most_probed_feeds = 2.0, False, 6
 
     def __init__(self, base: Model, target: Npu, trial: Trial, budget: float, say: Callable[[str], None]) -> None:
         """The `budget` decides which nodes stay in float."""
