@@ -6,7 +6,6 @@ The folder's graph is in two halves, and the clips are mono at its rate.
 """
 
 import contextlib
-import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import numpy as np
 import soundfile
 
 import onnxgraft
+from tests.kaldi.decoding.graphs import run_kaldi
 from tests.kaldi.vosk.folders import speech_results
 
 # Both search widely, so that what they prune does not decide.
@@ -57,10 +57,8 @@ def timed_words(path, spelled=str):
 
 
 def compare_words(graph):
-    programs = os.environ["KALDI_BIN"]
-    paths = {"PATH": f"{programs}:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{programs}/../lib/fst:{programs}/../lib"}
     Path("graph").symlink_to(graph)
-    subprocess.run(["bash", "-eo", "pipefail", "-c", KALDI], env=paths, check=True)
+    run_kaldi(KALDI)
     for command in OURS:
         subprocess.run([sys.executable, "-m", "onnxgraft", *command.split(), "-q"], check=True)
     names = dict(line.split()[::-1] for line in Path("words.txt").read_text("utf-8").splitlines())

@@ -4,7 +4,7 @@ All feeds count: half of a few would miss much of what a value can be.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from onnxgraft.ir import Value
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import bytes_in
 from onnxgraft.model import Model
-from onnxgraft.ops import Builder
+from onnxgraft.ops import Builder, traits
 from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.observing import can_tap, flat, tapped_runs
-from onnxgraft.precision.spans import Span, reach_of_exp
+from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, reach_of_exp, telling_span
 from onnxgraft.precision.twin import Twin
 
 # The second is what a value of unknown size counts as.
@@ -36,6 +36,22 @@ def histograms(typed: Model, base: Model, values: Iterable[Value], reference: Re
                 if array.size:
                     found[value].add(array)
     return found
+
+
+def spans_of_8_bits(found: Mapping[Value, Histogram]) -> dict[Value, Span]:
+    """What the codes of each value cover. A range of 0 says only that the feed held nothing there, and gives none."""
+    return {x: _span_of(x, numbers) for x, numbers in found.items() if 0 < numbers.extremes().width < math.inf}
+
+
+def _span_of(value: Value, numbers: Histogram) -> Span:
+    """Its ends do the work of a Clip before it, so they must not reach further."""
+    needs = [telling_span(node, value, 8) for node in value.readers] + [EVERYTHING] * value.is_output
+    # Where all numbers are below 0, what a Sigmoid makes of them is tiny, and yet all that there is.
+    needed = Span.around(needs) if numbers.extremes().high > 0 else EVERYTHING
+    needed = needed.within((value.producer and limits_of(value.producer)) or EVERYTHING)
+    # A product averages, but in an output the few largest numbers may be all that counts.
+    is_final = any(x.is_output for x in traits.downstream([value], lambda node, _: not traits.multiplies(node)))
+    return numbers.expected(needed) if is_final else numbers.closest(needed)
 
 
 def _as_it_counts(twin: Twin, value: Value) -> Value:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.ir import Array, Value
-from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.observing import Channels, Observations
 from onnxgraft.precision.scheme import Scheme
+from onnxgraft.precision.spans import Span
 from onnxgraft.targets import Target
 
 _SAMPLED_ROWS, _USUAL_ROWS = 256, 64
@@ -25,7 +25,7 @@ class Setting(NamedTuple):
     # The values in which one item of a batch may be far larger than another.
     uneven: Container[Value]
     # Of the values that may get a fixed scale, since the feed shows what they can be.
-    histograms: Mapping[Value, Histogram]
+    spans: Mapping[Value, Span]
     # Whether it is a language model that is to be small in memory, and fast for one token at a time.
     generates: bool = False
 

@@ -14,7 +14,7 @@ from onnxgraft.measuring.reference import Reference
 from onnxgraft.measuring.values import typed
 from onnxgraft.model import Model
 from onnxgraft.precision import emission
-from onnxgraft.precision.calibrating import histograms
+from onnxgraft.precision.calibrating import histograms, spans_of_8_bits
 from onnxgraft.precision.encoding import Encoder
 from onnxgraft.precision.equalizing import fit_layers
 from onnxgraft.precision.exposure import following_the_level
@@ -50,12 +50,12 @@ class IntegerNarrowing:
         self._base, self._typed, self._encoder = base, typed(base), Encoder()
         aim, sampled_rows, self.worth_of_time = self._aim(to)
         layers, left = find_layers(self._typed)
-        forms, observed, numbers = [FORMS[name] for name in self._form_names(to, target)], NOTHING_OBSERVED, {}
+        forms, observed, spans = [FORMS[name] for name in self._form_names(to, target)], NOTHING_OBSERVED, {}
         if reference:
             uses = [use for layer in layers for use in layer.multiplying]
             ranged = [value for form in forms for value in form.ranged(layers, target)]
             observed = observe(Twin(self._typed, base), reference, fitting, uses, sampled_rows)
-            numbers = histograms(self._typed, base, self._proven(ranged, reference, target), reference)
+            spans = spans_of_8_bits(histograms(self._typed, base, self._proven(ranged, reference, target), reference))
             if idle := sum(use.node not in observed.channels for use in uses):
                 message = f"{idle} of {len(uses)} products and convolutions never ran on the feed"
                 advice = "so their error is not measured; add feeds that take the other branches"
@@ -63,7 +63,7 @@ class IntegerNarrowing:
         state = set(pairs_of_state(base).values())
         batches = (x for x in self._float_inputs() if x.name not in state and _may_be_batch(x))
         self._fits = fit_layers(
-            layers, Setting(target, observed, following_the_level(batches), numbers, self._generates), aim
+            layers, Setting(target, observed, following_the_level(batches), spans, self._generates), aim
         )
         self._exact = list(filter(emission.is_exact_in_half, left))
         self.left: list[Left] = [why for value, why in left.items() if value not in self._exact]

@@ -70,8 +70,14 @@ def _grammar(names, backing_off):
     return "\n".join(lines) + "\n"
 
 
+def run_kaldi(script):
+    programs = os.environ["KALDI_BIN"]
+    paths = {"PATH": f"{programs}:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{programs}/../lib/fst:{programs}/../lib"}
+    subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=paths, check=True)
+
+
 def main():
-    names, programs = ["<eps>", *LEXICON, "#0"], Path(os.environ["KALDI_BIN"])
+    names = ["<eps>", *LEXICON, "#0"]
     files = {
         "topology": folders.TOPOLOGY,
         "marks": "7\n8\n9\n",
@@ -83,14 +89,13 @@ def main():
         "whole/word_boundary.int": PLACES,
         "halves/phones/word_boundary.int": PLACES,
     }
-    paths = {"PATH": f"{programs}:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{programs}/../lib/fst:{programs}/../lib"}
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
         for name, text in files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text, "utf-8")
         shutil.copy(TRANSITIONS, ".")
         kaldiio.save_ark("scores.ark", SCORES)
-        subprocess.run(["bash", "-eo", "pipefail", "-c", _SCRIPT], env=paths, check=True)
+        run_kaldi(_SCRIPT)
         for name in ("whole", "halves"):
             shutil.copytree(name, CASES / name, dirs_exist_ok=True)
         expected = {key: [] for key in SCORES}

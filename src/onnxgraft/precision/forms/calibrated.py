@@ -9,18 +9,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from onnxgraft.ir import Array, DType, Node, Tensor, Value
-from onnxgraft.ops import Builder, traits
+from onnxgraft.ops import Builder
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Kind
 from onnxgraft.precision.fit import Equalizer, Fit, Setting
 from onnxgraft.precision.forms.dynamic import MOST_TERMS, scheme_on
 from onnxgraft.precision.forms.form import Form
-from onnxgraft.precision.histogram import Histogram
 from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import Layer, Use
 from onnxgraft.precision.scheme import ALL, Scheme
 from onnxgraft.precision.site import Site, Workshop
-from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
 from onnxgraft.precision.stored import Stored
 from onnxgraft.targets import Target
 
@@ -108,20 +106,7 @@ def _ends(node: Node) -> tuple[Value, ...]:
 
 
 def _has_ranges(node: Node, setting: Setting) -> bool:
-    """A range of 0 says only that the feed held nothing there."""
-    found = map(setting.histograms.get, _ends(node))
-    return all(numbers and 0 < numbers.extremes().width < math.inf for numbers in found)
-
-
-def _span_of(value: Value, numbers: Histogram) -> Span:
-    """What its codes cover. Their ends do the work of a Clip before it, so they must not reach further."""
-    needs = [telling_span(node, value, _VALUES.bits) for node in value.readers] + [EVERYTHING] * value.is_output
-    # Where all numbers are below 0, what a Sigmoid makes of them is tiny, and yet all that there is.
-    needed = Span.around(needs) if numbers.extremes().high > 0 else EVERYTHING
-    needed = needed.within((value.producer and limits_of(value.producer)) or EVERYTHING)
-    # A product averages, but in an output the few largest numbers may be all that counts.
-    is_final = any(x.is_output for x in traits.downstream([value], lambda node, _: not traits.multiplies(node)))
-    return numbers.expected(needed) if is_final else numbers.closest(needed)
+    return all(value in setting.spans for value in _ends(node))
 
 
 def _with_nodes_between(convolutions: Collection[Node], passes: Callable[[Node], bool]) -> Iterator[Node]:
@@ -161,13 +146,11 @@ class _Pairs:
     """Puts pairs around the nodes of the typed model, one for each value. Give it the nodes in order."""
 
     def __init__(self, shop: Workshop, setting: Setting) -> None:
-        self._shop, self._histograms, self._spans = shop, setting.histograms, dict[Value, Span]()
+        self._shop, self._spans = shop, dict(setting.spans)
         # The values that come out of a pair: those of the typed model, and those of the copy.
         self._rounded, self._made = set[Value](), set[Value]()
 
     def _grid(self, value: Value) -> tuple[np.float32, np.uint8]:
-        if value not in self._spans:
-            self._spans[value] = _span_of(value, self._histograms[value])
         grid = _VALUES.grid(np.array([self._spans[value]]))
         return np.float32(grid.scales.item()), np.uint8(grid.zeros.item())
 
