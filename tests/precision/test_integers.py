@@ -274,14 +274,32 @@ def test_no_codes_are_spent_far_below_0_before_a_swish(outputs, lowest):
 
 
 @pytest.mark.parametrize(("loudness", "most"), [((1, 1, 1, 2, 1, 1, 1, 1), 0.05), ((1,) * 8, 1)])
-def test_a_range_that_varies_between_samples_gets_headroom(loudness, most):
+def test_a_range_that_varies_between_samples_gets_headroom(loudness, most, monkeypatch):
+    monkeypatch.setattr("onnxgraft.precision.levels._STEADY", np.inf)
     samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES, count=8), loudness, strict=True)]
     result = checked(model := residual_network(), feed=samples, max_error=0.9)
     louder = [{"x": feed["x"] * 3} for feed in feeds(*IMAGES, seed="unseen")]
     assert most / 10 < error_of(result, model, louder) < most
 
 
-def test_headroom_ends_at_the_limit_of_a_clip():
+@pytest.mark.parametrize("gains", [(1, 0.5, 0.9, 1.1, 1, 0.6, 1.1, 0.9), (1, 2)])
+def test_an_input_that_comes_at_any_level_gets_no_fixed_scales(gains):
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES, count=8), gains, strict=False)]
+    result = checked(model := residual_network(), feed=samples)
+    assert error_of(result, model, [{"x": feed["x"] * 8} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
+
+
+@pytest.mark.parametrize(
+    "limited", [lambda x: np.rint(x * 16) / 16, lambda x: x.clip(-2, 2)], ids=["pixels", "clipped"]
+)
+def test_an_input_with_a_limit_gets_fixed_scales_though_some_samples_are_faint(limited):
+    gains = (1, 0.3, 1, 0.9, 0.3, 1, 0.8, 1)
+    samples = [{"x": limited(feed["x"] * gain)} for feed, gain in zip(feeds(*IMAGES, count=8), gains, strict=True)]
+    assert "QuantizeLinear" in operators(checked(residual_network(), feed=samples, max_error=0.9))
+
+
+def test_headroom_ends_at_the_limit_of_a_clip(monkeypatch):
+    monkeypatch.setattr("onnxgraft.precision.levels._STEADY", np.inf)
     text = """(float[N,32,H,W] x) => (float[N,32,H,W] y) {
         a = Conv<pads=[1,1,1,1]>(x, w0)  r = Clip(a, low, high)
         c = Conv<pads=[1,1,1,1]>(r, w1)  y = Clip(c, low, high) }"""

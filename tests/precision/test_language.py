@@ -198,9 +198,10 @@ def test_what_the_rows_of_a_table_have_in_common_costs_no_codes(monkeypatch):
     assert centred < 0.3 * error()
 
 
-def test_a_model_with_a_batch_of_one_is_probed_text_by_text():
+@pytest.mark.parametrize("names", ["", "position_ids", "past"])
+def test_a_model_with_a_batch_of_one_is_probed_text_by_text(names):
     model = llama()
-    for value in (*model.graph.input, *model.graph.output):
+    for value in (value for value in (*model.graph.input, *model.graph.output) if value.name.startswith(names)):
         value.type.tensor_type.shape.dim[0].dim_value = 1
     single, batched = onnxgraft.quantize(model, to="int4", max_size=700_000), quantized(to="int4", max_size=700_000)
     assert moved(single, IDS[:1]) == pytest.approx(moved(batched, IDS[:1]), rel=0.25)
@@ -251,3 +252,56 @@ def test_logits_of_the_last_token_alone_make_an_ordinary_model():
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(-1), "minus"))
     del model.graph.output[0].type.tensor_type.shape.dim[1]
     assert onnxgraft.quantize(model, to="int4").ByteSize() < 0.25 * model.ByteSize()
+
+
+def figures_of(cli, model, length, past, **masks):
+    onnx.save(model, "model.onnx")
+    Path("feed").mkdir(exist_ok=True)
+    caches = {x.name: noise(x.name, (1, 4, past, 32), np.float32) for x in model.graph.input[3:]}
+    for number, ids in enumerate(IDS[:, None, :length]):
+        np.savez(f"feed/{number}", input_ids=ids, position_ids=past + np.arange(length)[None], **caches, **masks)
+    words = "quantize", "model.onnx", "-o", "small.onnx", "--feed", "feed"
+    assert "nan" not in cli(*words).out
+    return json.loads(cli(*words, "--json").out)
+
+
+def renamed(model, old, new):
+    for node in model.graph.node:
+        node.input[:] = [new if name == old else name for name in node.input]
+    return model
+
+
+def test_a_cache_of_a_fixed_length_makes_an_ordinary_model(cli):
+    model = llama(1)
+    for value in model.graph.input[3:]:
+        value.type.tensor_type.shape.dim[2].dim_value = 15
+    figures = figures_of(cli, model, 5, 15, attention_mask=np.ones((1, 20), int))
+    assert (figures["divergence"], 0 < figures["error"] < 0.05) == (None, True)
+
+
+def test_a_mask_of_four_axes_makes_an_ordinary_model(cli):
+    model = renamed(llama(1), "mask", "attention_mask")
+    model.graph.input[1].CopyFrom(onnx.helper.make_tensor_value_info("attention_mask", 1, ["batch", 1, "q", "k"]))
+    mask = np.triu(np.full((1, 1, 12, 12), -1e9, np.float32), 1)
+    figures = figures_of(cli, onnxgraft.prune(model), 12, 0, attention_mask=mask)
+    assert (figures["divergence"], 0 < figures["error"] < 0.05) == (None, True)
+
+
+def test_samples_of_one_token_have_no_perplexity(cli):
+    figures = figures_of(cli, llama(1), 1, 5, attention_mask=np.ones((1, 6), int))
+    assert (figures["after"]["perplexity"], figures["divergence"] > 0) == (None, True)
+
+
+def test_padding_is_known_by_a_mask_of_any_usual_name(cli):
+    model, mask = renamed(llama(1), "attention_mask", "attn_mask"), np.int64([[1] * 6 + [0] * 6])
+    model.graph.input[1].name = "attn_mask"
+    padded, plain = figures_of(cli, model, 12, 0, attn_mask=mask), figures_of(cli, model, 6, 0, attn_mask=mask[:, :6])
+    assert padded["before"]["perplexity"] == pytest.approx(plain["before"]["perplexity"], rel=1e-4)
+
+
+def test_a_size_holds_under_the_longest_name(cli):
+    onnx.save(perceptron(), "model.onnx")
+    words = "quantize", "model.onnx", "-o", "x" * 240 + ".onnx", "--external-data", "--max-size"
+    least = re.search(r"than ([\d,]+) bytes", cli(*words, "1kB").err)[1].replace(",", "")
+    cli(*words, least)
+    assert sum(file.stat().st_size for file in Path().glob("xxx*")) <= int(least)

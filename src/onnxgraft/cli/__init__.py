@@ -46,7 +46,9 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app.callback()(_root)
     for name in names:
         module = importlib.import_module(f"onnxgraft.cli.{name}")
-        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+        # Typer would cut it short in the list of commands.
+        summary = (module.command.__doc__ or "").partition("\n")[0]
+        app.command(name, short_help=summary, **getattr(module, "SETTINGS", {}))(module.command)
     return app
 
 

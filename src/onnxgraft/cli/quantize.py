@@ -34,7 +34,10 @@ def command(
     feed: options.Feed = None,
     max_error: Annotated[
         float | None,
-        options.max_error_option("The largest error of any output, as 0.02 or 2%. The default depends on --to."),
+        options.max_error_option(
+            "The largest error of any output, as 0.02 or 2%. By default 5% for int8, 20% for int4 (13% for a language "
+            "model) and 1% for float16."
+        ),
     ] = None,
     max_size: Annotated[
         int | None, typer.Option(metavar="SIZE", parser=_bytes, help="The least error within this size, as 90MB.")

@@ -33,12 +33,13 @@ class Report(NamedTuple):
 
     def figures(self) -> dict[str, Any]:
         outcome, language, placement = self.outcome, self.language, self.outcome.placement
-        columns = {"bytes": self.sizes, "latency": self.times or (None, None), "opset": self.opsets}
+        columns = {"bytes": self.sizes, "latency": self.times, "opset": self.opsets}
         if language:
             columns |= {"perplexity": language.perplexity, "tokens_a_second": language.tokens_a_second}
+        pairs = {key: pair or (None, None) for key, pair in columns.items()}
         worst = outcome.readings[0] if outcome.readings else None
         return {
-            **{side: {key: pair[at] for key, pair in columns.items()} for at, side in enumerate(("before", "after"))},
+            **{side: {key: pair[at] for key, pair in pairs.items()} for at, side in enumerate(("before", "after"))},
             "error": worst and worst.error,
             "error_with_margin": outcome.bound,
             "worst_output": worst and worst.place.output,
@@ -74,8 +75,7 @@ class Report(NamedTuple):
     def _rows(self) -> Iterator[tuple[object, ...]]:
         sizes, times, language = self.sizes, self.times, self.language
         yield "Size", *map(console.in_bytes, sizes), f"{sizes[1] / sizes[0]:.2f} of it"
-        if language:
-            rates = language.tokens_a_second
+        if language and (rates := language.tokens_a_second):
             yield "Tokens a second", *(f"{rate:,.0f}" for rate in rates), _FASTER.format(rates[1] / rates[0])
         elif times:
             yield "Latency", *map(console.in_seconds, times), _FASTER.format(times[0] / times[1])
@@ -85,6 +85,7 @@ class Report(NamedTuple):
                 yield "With a margin", "0", f"{bound:.2%}", "for other inputs; this is what the budget limits"
         if language:
             yield "KL divergence", "0", f"{language.divergence:.2g}", ""
+        if language and language.perplexity:
             yield "Perplexity", *(f"{figure:.2f}" for figure in language.perplexity), ""
         if self.outcome.same_best is not None:
             yield f"Same best {'token' if language else 'class'}", "100%", f"{self.outcome.same_best:.1%}", ""

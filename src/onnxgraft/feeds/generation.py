@@ -10,7 +10,7 @@ from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds.feed import Feed
 from onnxgraft.feeds.intake import Intake
 from onnxgraft.feeds.shelf import Shelf
-from onnxgraft.interface.state import Carried
+from onnxgraft.interface.state import Carried, first_state
 from onnxgraft.interface.tokens import STATES, STATES_MASK, TokenInputs, ids_input
 from onnxgraft.ir import Array
 from onnxgraft.model import Model
@@ -46,15 +46,18 @@ class Decoder:
             return None
         tokens = TokenInputs(model, ids)
         is_open = tokens.batch == 1 and (tokens.length is None or (tokens.length == 1 and bool(tokens.caches)))
+        if any(len(mask.shape or ()) > 2 for mask in tokens.masks):  # we could not fill it
+            return None
         decoder = cls(model, tokens)
         decoder.can_start &= tokens.length is None
         return decoder if is_open and {STATES, STATES_MASK}.issuperset(tokens.others) else None
 
     @classmethod
     def writing_alone(cls, model: Model) -> "Decoder | None":
-        """That of a language model: it has caches, and needs no other model."""
-        found = cls.of(model)
-        return found if found and found.tokens.caches and found.can_start and not found.needs_encoder else None
+        """That of a language model: it has caches that start empty, and needs no other model."""
+        if not ((found := cls.of(model)) and found.tokens.caches and found.can_start and not found.needs_encoder):
+            return None
+        return found if all(x is not None and not x.size for x in map(first_state, found.tokens.caches)) else None
 
     def inputs(self, ids: Sequence[int], past: int, context: Mapping[str, Any]) -> dict[str, Any]:
         """Of the `context`, it gets what it takes."""
@@ -62,7 +65,8 @@ class Decoder:
 
     @property
     def takes_batches(self) -> bool:
-        return not isinstance((self.tokens.ids.shape or (None,))[0], int)
+        shapes = (value.shape or () for value in self._inputs.values() if not value.const)
+        return not any(len(shape) > 1 and isinstance(shape[0], int) for shape in shapes)
 
     def batch(self, ids: Array, past: int = 0, caches: Mapping[str, Array] | None = None) -> dict[str, Any]:
         """The checked inputs for texts of one length, a row each. Without `caches`, they start here."""
@@ -161,9 +165,8 @@ class Generation:
         return found
 
     def _prompt(self, feed: Feed) -> list[int]:
-        inputs = feed.inputs()
-        ids = inputs[self._starter.tokens.ids.name][0]
-        prompt: list[int] = ids[inputs.get("attention_mask", np.ones((1, len(ids))))[0, -len(ids) :] != 0].tolist()
+        inputs, tokens = feed.inputs(), self._starter.tokens
+        prompt: list[int] = inputs[tokens.ids.name][0][tokens.are_read(inputs)[0]].tolist()
         return prompt
 
     def _generated(

@@ -1,7 +1,8 @@
 """The inputs of a model that takes tokens, by the names that exporters give them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class TokenInputs:
             if x not in self._roles and (x.name in paired or x.name.startswith("past"))
         }
         self.positions = [x for x, role in self._roles.items() if role == "positions"]
+        self.masks = [x for x, role in self._roles.items() if role == "mask"]
         self.others = [x.name for x in inputs if x not in self._roles and x not in self.caches]
 
     def filled(
@@ -75,6 +77,12 @@ class TokenInputs:
             return row if value.shape is not None and value.rank == 1 else np.tile(row, (self.batch, 1))
 
         return {value.name: fitted(value, role) for value, role in self._roles.items()}
+
+    def are_read(self, inputs: Mapping[str, Any]) -> Array:
+        """For each of the tokens in these inputs, whether it is no padding."""
+        ids = inputs[self.ids.name]
+        mask = inputs[self.masks[0].name] if self.masks else np.ones_like(ids)
+        return np.asarray(np.broadcast_to(mask[:, -ids.shape[1] :] != 0, ids.shape))
 
     def empty_caches(self) -> dict[str, Array]:
         found = {}

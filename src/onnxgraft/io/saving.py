@@ -23,7 +23,7 @@ from onnxgraft.ir import DType, Tensor
 PROTOBUF_LIMIT = 2**31 - 1
 # Runtimes map large weights into memory, which works only from the start of a page.
 _PAGE, _PAGED_BYTES, _ALIGNMENT = 4096, 1 << 20, 16
-_LONG_NAME = 64
+_LONGEST_NAME = 255
 
 Store: TypeAlias = Callable[[Tensor, TensorProto], None]
 
@@ -172,4 +172,4 @@ def bytes_when_saved(build: Callable[[Store], ModelProto], *, external: bool) ->
     if not external and (pieces := Skeleton(build, external=False).inline()):
         return size_of(pieces)
     skeleton = Skeleton(build, external=True)
-    return len(skeleton.pointing_at(Path("_" * _LONG_NAME))) + skeleton.weights_size
+    return len(skeleton.pointing_at(Path("_" * _LONGEST_NAME))) + skeleton.weights_size

@@ -1,6 +1,6 @@
 """The figures by which people judge a language model."""
 
-import math
+import contextlib
 import statistics
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from onnxgraft.feeds.generation import Decoder
 from onnxgraft.ir import Array
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.model import Model
-from onnxgraft.runtime.session import Session
+from onnxgraft.runtime.session import RefusalError, Session
 
 _TIMED_TOKENS = 9
 
@@ -21,8 +21,10 @@ class LanguageFigures(NamedTuple):
 
     # The mean KL divergence from the original's probabilities.
     divergence: float
-    perplexity: tuple[float, float]
-    tokens_a_second: tuple[float, float]
+    # None if no feed has two tokens.
+    perplexity: tuple[float, float] | None
+    # None if the model takes only such caches as the feed has.
+    tokens_a_second: tuple[float, float] | None
 
 
 class Distribution:
@@ -46,7 +48,7 @@ def language_figures(reference: Reference, decoder: Decoder, result: Model, feed
         inputs, expected = run.feed.inputs(), run.steps()[:1]
         ids = inputs[decoder.tokens.ids.name]
         a, b = (_log_probabilities(steps[0]["logits"]) for steps in (expected, watch.steps(run.feed, expected)))
-        is_read = np.asarray(inputs.get("attention_mask", np.ones_like(ids)))[:, -a.shape[1] :] != 0
+        is_read = decoder.tokens.are_read(inputs)[:, -a.shape[1] :]
         with np.errstate(invalid="ignore"):
             divergences += np.nansum(np.exp(a) * (a - b), -1)[is_read].tolist()
         if a.shape[1] == ids.shape[1]:
@@ -55,10 +57,11 @@ def language_figures(reference: Reference, decoder: Decoder, result: Model, feed
             ]
             surprises += list(-np.concatenate(both, 1))
     del watch
-    before, after = np.exp(np.mean(surprises, 0, float)).tolist() if surprises else (math.nan, math.nan)
-    prompt = feeds[0].inputs()[decoder.tokens.ids.name][0].tolist()
-    rates = _tokens_a_second(decoder, reference.model, prompt), _tokens_a_second(decoder, result, prompt)
-    return LanguageFigures(max(statistics.fmean(divergences or [0]), 0), (before, after), rates)
+    perplexity = tuple(np.exp(np.mean(surprises, 0, float)).tolist()) if surprises else None
+    prompt, rates = feeds[0].inputs()[decoder.tokens.ids.name][0].tolist(), None
+    with contextlib.suppress(RefusalError):
+        rates = _tokens_a_second(decoder, reference.model, prompt), _tokens_a_second(decoder, result, prompt)
+    return LanguageFigures(max(statistics.fmean(divergences or [0]), 0), perplexity, rates)
 
 
 def _log_probabilities(scores: Array) -> Array:

@@ -13,7 +13,9 @@ from onnxgraft.precision.spans import EVERYTHING, Span
 # Numbers are counted by their sign, their exponent and 4 more bits.
 _DROPPED_BITS, _BINS = 19, 1 << 13
 _SHARES_TRIED = 0.92 ** np.arange(40)
-_TINY, _MANY_RUNS = 1e-30, 100
+_TINY = 1e-30
+# A range is to hold what so many runs would reach.
+_MANY_RUNS = 100
 # Peaks are few if there are fewer than so many, and each stands among more than so many numbers.
 _FEW_PEAKS, _NUMBERS_FOR_A_PEAK = 256, 100
 

@@ -3,11 +3,9 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from onnxgraft.errors import GraftWarning
 from onnxgraft.feeds.feed import Feed
-from onnxgraft.interface.inputs import may_be_sound, required_inputs
+from onnxgraft.interface.inputs import required_inputs
 from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.ir import Value
 from onnxgraft.measuring.reference import Reference
@@ -23,6 +21,7 @@ from onnxgraft.precision.forms import FORMS
 from onnxgraft.precision.forms.form import Form, float_time
 from onnxgraft.precision.forms.weights import BLOCK
 from onnxgraft.precision.layers import Left, find_layers
+from onnxgraft.precision.levels import of_unknown_level
 from onnxgraft.precision.observing import NOTHING_OBSERVED, observe
 from onnxgraft.precision.scheme import Scheme
 from onnxgraft.precision.search import AS_IT_WAS, Choice, Ladder, Rung
@@ -85,12 +84,8 @@ class IntegerNarrowing:
             warnings.warn(f"{message}; add samples in which there is something to find", GraftWarning, stacklevel=1)
         if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
             return []
-        idle = set(self._float_inputs())
-        for _, inputs in reference.given_inputs(reference.feeds):
-            idle = {x for x in idle if not np.any(inputs[x.name])}
-        # Sound comes at any volume.
-        sounds = (x for x in self._float_inputs() if may_be_sound(x, np.shape(inputs[x.name])))
-        unproven = following_the_level([*idle, *sounds])
+        state = set(pairs_of_state(self._base).values())
+        unproven = following_the_level(of_unknown_level(list(self._float_inputs()), state, reference))
         return [value for value in values if value not in unproven]
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:

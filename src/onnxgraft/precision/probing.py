@@ -96,7 +96,7 @@ def _batches(writer: Decoder, texts: Sequence[list[int]]) -> list[Array]:
 
 
 def _probed_together(fits: Sequence[Fit]) -> Iterable[list[Fit]]:
-    """Only the twins that widen one input, as a gate and what it opens, do about the same harm."""
+    """Only the siblings that widen one input, as a gate and what it opens, do about the same harm."""
     groups: dict[object, list[Fit]] = {}
     for fit in fits:
         (use, *others), (outputs, inputs) = fit.layer.uses, fit.layer.shape

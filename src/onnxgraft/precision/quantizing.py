@@ -25,7 +25,7 @@ from onnxgraft.precision.npu.narrowing import NpuNarrowing
 from onnxgraft.precision.npu.sizes import fixed_interface
 from onnxgraft.precision.outcome import Outcome, outcome_of
 from onnxgraft.precision.preparing import prepared, streamlined, widen
-from onnxgraft.precision.request import Request, budget_of, target_of
+from onnxgraft.precision.request import Request, budget_of, require_no_measuring, target_of
 from onnxgraft.precision.sampling import FITTED_TEXTS, JUDGED_TEXTS, Trial, needed_feeds, trial_of
 from onnxgraft.precision.search import Choice, Found, Narrowing, Search, closest_within
 from onnxgraft.precision.vocabulary import with_vocabularies_cut
@@ -51,7 +51,7 @@ def quantize_model(
     writer = None if is_for_npu or request.to == "float16" else Decoder.writing_alone(model.copy())
     is_compact = writer is not None and (request.to == "int4" or request.max_size is not None)
     wants_own_text = writer is not None and (is_compact or request.feed is None) and has_runtime()
-    budget = budget_of(request, is_language=is_compact, has_feed=wants_own_text or request.feed is not None)
+    budget = budget_of(request, is_language=is_compact)
     keeping.mark(model, request.keep)
     if request.feed is not None:
         sampled = sampled or needed_feeds(source, request.feed)
@@ -65,7 +65,7 @@ def quantize_model(
         assert trial.reference.gauges
         trial.reference.gauges.show_in(model)
     else:
-        budget_of(request, has_feed=False)
+        require_no_measuring(request)
     say("Step 2 of 5: optimising, and observing the layers" if trial else "Optimising")
     if isinstance(target, Npu) and trial:
         allowed = math.inf if request.has_only_a_size else budget

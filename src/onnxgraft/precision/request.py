@@ -46,13 +46,17 @@ def target_of(request: Request) -> Target:
     return dataclasses.replace(target, saturates=request.reduce_range)
 
 
-def budget_of(request: Request, *, is_language: bool = False, has_feed: bool = True) -> float:
-    if request.to not in BUDGETS:
-        raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
+def require_no_measuring(request: Request) -> None:
+    """For where nothing is run."""
     for name in ("max_error", "measure"):
-        if not has_feed and getattr(request, name) is not None:
+        if getattr(request, name) is not None:
             flag = f"--{name.replace('_', '-')} ({name}=)"
             raise GraftError(f"{flag} needs --feed (feed=): the error is measured on real inputs")
+
+
+def budget_of(request: Request, *, is_language: bool = False) -> float:
+    if request.to not in BUDGETS:
+        raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
     usual = _BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
     require_budget(budget := usual if request.max_error is None else request.max_error)
     return budget

@@ -17,9 +17,10 @@ from onnxgraft.ir import Array, DType, Value
 from onnxgraft.ir.names import settle_names
 from onnxgraft.measuring.gauges import as_array, elements_in
 from onnxgraft.measuring.reference import Reference, Terms
-from onnxgraft.measuring.values import can_hoist, hoisted
+from onnxgraft.measuring.values import hoisted
 from onnxgraft.model import Model
 from onnxgraft.ops import Builder, traits
+from onnxgraft.precision.observing import can_tap
 from onnxgraft.rewrite.dead import prune_model
 from onnxgraft.rewrite.inline import inline_functions
 from onnxgraft.runtime.session import RefusalError, Session
@@ -150,7 +151,7 @@ def _reaching_products(model: Model, infinite: Mapping[Feed, list[str]]) -> list
         for value in traits.downstream(inputs, lambda node, _: not traits.multiplies(node))
         if any(traits.multiplies(node) and value in node.inputs[:2] for node in value.readers)
     ]
-    if not (alarms := [_nan_unless_finite(value) for value in factors if value.graph and can_hoist(value.graph)]):
+    if not (alarms := [_nan_unless_finite(value) for value in factors if can_tap(value.graph)]):
         return []
     for number, value in enumerate(alarms):
         value.name, value.dtype, value.shape = f"alarm {number}", DType.FLOAT, (-1,)

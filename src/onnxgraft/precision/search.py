@@ -29,7 +29,9 @@ _LEAST_TIME = 1e7
 # The share of its harm that goes when a layer leaves a chain, by the neighbours that go on rounding what it shares.
 _SHARES_BY_LINKS = np.array([1, 0.6, 0.1])
 # Where a size is asked for, time decides only between nearly equal choices.
-_TIME_AMONG_EQUALS, _LEAST_RETREAT = 0.02, 1e-4
+_TIME_AMONG_EQUALS = 0.02
+# After a model that is too large, the next is smaller by this share at least.
+_LEAST_RETREAT = 1e-4
 # A compact model may grow by this share of its file when it is loaded. Beyond it, no step is taken that adds so many
 # times more there than to the file.
 _MOST_GROWTH, _CHEAP_GROWTH = 0.45, 2
