@@ -16,7 +16,7 @@ from onnxgraft.precision.probing import bounded_mean
 from onnxgraft.precision.scheme import Scheme
 from tests.precision.models import error_of, feeds, perceptron
 from tests.support.exports import save_tokenizer, sentences
-from tests.support.llama import _LAYER, VOCABULARY, llama, probabilities
+from tests.support.llama import _LAYER, _START, VOCABULARY, llama, probabilities
 from tests.support.oracle import noise, operators
 
 MODEL = llama()
@@ -59,8 +59,10 @@ def test_what_cannot_be_met_says_what_can():
     with pytest.raises(GraftError, match=r"smaller than [45]\d\d,\d\d\d bytes") as refusal:
         quantized(to="int4", max_size=100_000)
     assert str(copy.copy(refusal.value)) == str(refusal.value)  # as a pool of processes hands it on
-    with pytest.raises(GraftError, match=r"within 560,000 bytes the error can be kept to [\d.]+%, .* and not to 0.10%"):
+    with pytest.raises(GraftError, match=r"the error can be kept to [\d.]+%, .* and not to 0.10%") as refusal:
         quantized(to="int4", max_size=560_000, max_error=0.001)
+    named = float(re.search(r"[\d.]+", str(refusal.value))[0]) / 100
+    assert quantized(to="int4", max_size=560_000, max_error=named).ByteSize() <= 560_000
 
 
 def test_it_is_fused_and_stays_small_once_loaded(tmp_path):
@@ -305,3 +307,21 @@ def test_a_size_holds_under_the_longest_name(cli):
     least = re.search(r"than ([\d,]+) bytes", cli(*words, "1kB").err)[1].replace(",", "")
     cli(*words, least)
     assert sum(file.stat().st_size for file in Path().glob("xxx*")) <= int(least)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("has_runtime", [True, False])
+@pytest.mark.parametrize("names", [("length", "past", "total"), ("past", "total"), ("length", "total")])
+def test_axes_may_share_a_name_and_not_their_size(names, has_runtime, monkeypatch):
+    monkeypatch.setattr("onnxgraft.precision.quantizing.has_runtime", lambda: has_runtime)
+    # The mask counts from the cache, as transformers does.
+    sizes = """before = Shape<start=2, end=3>("past_key_values.0.key")  length = Shape<start=1>(input_ids)
+        total = Add(before, length)\n"""
+    monkeypatch.setattr("tests.support.llama._START", re.sub("total = Shape.*\n", sizes, _START))
+    model = llama()
+    for size in (
+        size for value in (*model.graph.input, *model.graph.output) for size in value.type.tensor_type.shape.dim
+    ):
+        if size.dim_param in names:
+            size.dim_param = "sequence"
+    assert moved(onnxgraft.quantize(model, to="int8", max_size=1_100_000)) < 0.02

@@ -1,7 +1,7 @@
 """The inputs of a model that takes tokens, by the names that exporters give them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from onnxgraft.errors import GraftError
 from onnxgraft.interface.inputs import required_inputs
 from onnxgraft.interface.state import first_state, pairs_of_state
 from onnxgraft.ir import Array, Value
+from onnxgraft.ir.dim import symbol
+from onnxgraft.ir.types import written
 from onnxgraft.model import Model
 from onnxgraft.ops import traits
 from onnxgraft.ops.traits import Trait
@@ -31,6 +33,15 @@ def _role(value: Value) -> str | None:
 
 def _counts_up(value: Value) -> bool:
     return value.const is not None and np.array_equal(value.numpy().ravel(), np.arange(value.const.size))
+
+
+def _named_apart(value: Value, axis: int, taken: Container[object], other: str) -> object:
+    """The name of an axis, which gets the `other` if its own is taken."""
+    shape = list(value.dims)
+    if isinstance(name := written(shape[axis]), str) and name in taken:
+        shape[axis] = symbol(name := other + "_" * (other in taken))
+        value.shape = tuple(shape)
+    return name
 
 
 def ids_input(model: Model) -> Value | None:
@@ -91,6 +102,27 @@ class TokenInputs:
                 raise GraftError(f"the cache {value.name!r} is {value.known}, which does not say how it starts")
             found[value.name] = empty
         return found
+
+    def name_lengths_apart(self, model: Model) -> None:
+        """In a copy of ours whose caches start empty. We and ONNX Runtime take equal names for equal sizes.
+
+        People call the new tokens, the past ones and their sum all "sequence".
+        """
+        values = {value.name: value for value in (*model.graph.inputs, *model.graph.outputs)}
+        empty = self.empty_caches()
+        growing = {cache: empty[cache.name].shape.index(0) for cache in self.caches}
+        lengths = {
+            "sequence_length": [*((x.name, -1) for x in (self.ids, *self.positions)), ("logits", 1)],
+            "past_sequence_length": [(cache.name, axis) for cache, axis in growing.items()],
+            "total_sequence_length": [
+                *((mask.name, -1) for mask in self.masks),
+                *((self.caches[cache], axis) for cache, axis in growing.items()),
+            ],
+        }
+        taken = set[object]((self.ids.declared.written_shape or ())[:-1])
+        for usual, places in lengths.items():
+            sizes = ((values[name], axis) for name, axis in places if len(values[name].shape or ()) > max(axis, 0))
+            taken |= {_named_apart(value, axis, taken, usual) for value, axis in sizes}
 
     def positions_in_table(self) -> int | None:
         """The rows of the table in which the model looks positions up, if it plainly has one."""

@@ -11,6 +11,7 @@ from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.feed import Sampled
 from onnxgraft.feeds.generation import Decoder
 from onnxgraft.feeds.own_text import sampled_texts
+from onnxgraft.interface.tokens import TokenInputs
 from onnxgraft.measuring.language import language_figures
 from onnxgraft.measuring.reference import Reference, Terms
 from onnxgraft.measuring.scores import Scores
@@ -49,6 +50,9 @@ def quantize_model(
     model = _widened(source, target := target_of(request))
     is_for_npu = isinstance(target, Npu)
     writer = None if is_for_npu or request.to == "float16" else Decoder.writing_alone(model.copy())
+    if writer:
+        for copy in (model, writer.model):
+            writer.tokens.name_lengths_apart(copy)
     is_compact = writer is not None and (request.to == "int4" or request.max_size is not None)
     wants_own_text = writer is not None and (is_compact or request.feed is None) and has_runtime()
     budget = budget_of(request, is_language=is_compact)
@@ -72,7 +76,10 @@ def quantize_model(
         base = _checked(lambda skip: fitted(model, sizes, target, skip), trial.reference, budget, None)
         narrowing: Narrowing = NpuNarrowing(base, target, trial, allowed, say)
     else:
-        narrowing = _narrowing(model, request.to, target, trial, budget, writer if is_compact else None)
+        # What failed to write may have been the streamlined model.
+        tokens = writer.tokens if writer and is_compact and (texts or not wants_own_text) else None
+        base = _base(model, request.to, target, trial, budget, tokens, is_compact=is_compact)
+        narrowing = _narrowing(base, request.to, target, trial, is_compact=is_compact)
 
     def finished(choice: Choice) -> Model:
         result = narrowing.built(choice)
@@ -118,7 +125,8 @@ def usual_size(source: Model, request: Request) -> int:
     """The bytes of the result if nothing is run. With a feed, the roughest forms take up to a tenth fewer."""
     model = _widened(source, CPU)
     keeping.mark(model, request.keep)
-    narrowing = _narrowing(model, request.to, CPU, None, 0, None)
+    base = _base(model, request.to, CPU, None, 0, None, is_compact=False)
+    narrowing = _narrowing(base, request.to, CPU, None, is_compact=False)
     return narrowing.built((0,) * len(narrowing.ladders)).bytes_when_saved(request.external_data)
 
 
@@ -132,15 +140,11 @@ def _own_texts(writer: Decoder, count: int, say: Callable[[str], None]) -> list[
         return []
 
 
-def _narrowing(
-    model: Model, to: str, target: Target, trial: Trial | None, budget: float, writer: Decoder | None
-) -> Narrowing:
-    """With a `writer`, it is a language model that is to be compact."""
+def _narrowing(base: Model, to: str, target: Target, trial: Trial | None, *, is_compact: bool) -> Narrowing:
     reference, fitting = (trial.reference, trial.fitting) if trial else (None, [])
-    base = _base(model, to, target, reference, budget, writer)
     if to == "float16":
         return HalfNarrowing(base, target, reference)
-    return (LanguageNarrowing if writer else IntegerNarrowing)(base, to, target, reference, fitting)
+    return (LanguageNarrowing if is_compact else IntegerNarrowing)(base, to, target, reference, fitting)
 
 
 def _searched(
@@ -159,24 +163,26 @@ def _searched(
 
 
 def _base(
-    model: Model, to: str, target: Target, reference: Reference | None, budget: float, writer: Decoder | None
+    model: Model,
+    to: str,
+    target: Target,
+    trial: Trial | None,
+    budget: float,
+    tokens: TokenInputs | None,
+    *,
+    is_compact: bool,
 ) -> Model:
-    """Optimised, in the oldest opset that has the forms which its layers may take."""
+    """Optimised, in the oldest opset that has the forms which its layers may take. With `tokens`, for generating."""
+    for_integers = to != "float16"
 
     def made(skip: Sequence[str]) -> Model:
-        source = streamlined(model, writer.tokens) if writer and not skip else model
-        base = prepared(
-            source, _OPSET_OF_THE_SEARCH if reference else 0, target, for_integers=to != "float16", skip=skip
-        )
-        opset = (
-            0
-            if to == "float16"
-            else needed_opset(base, "int4" if writer else to, target, has_feed=reference is not None)
-        )
+        source = streamlined(model, tokens) if tokens and not skip else model
+        base = prepared(source, _OPSET_OF_THE_SEARCH if trial else 0, target, for_integers=for_integers, skip=skip)
+        opset = needed_opset(base, "int4" if is_compact else to, target, has_feed=bool(trial)) if for_integers else 0
         base = prepared(base, opset, target, for_integers=True, skip=skip) if opset > base.opsets.get("", 0) else base
-        return with_vocabularies_cut(base) if writer else base
+        return with_vocabularies_cut(base) if is_compact else base
 
-    return _checked(made, reference, budget, _FEEDS_FOR_A_CHECK if writer else None)
+    return _checked(made, trial.reference if trial else None, budget, _FEEDS_FOR_A_CHECK if is_compact else None)
 
 
 def _checked(

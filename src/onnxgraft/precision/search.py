@@ -180,8 +180,8 @@ class Search:
             if size_of((found := self.within(budget)).choice) <= most and self.bound(found.choice) <= budget:
                 return found
             raise GraftError(
-                f"within {most:,} bytes the error can be kept to {error:.2%}, with a margin for other inputs, and not "
-                f"to {budget:.2%}: raise --max-size or --max-error"
+                f"within this size the error can be kept to {np.ceil(error * 1e4) / 1e4:.2%}, with a margin for other "
+                f"inputs, and not to {budget:.2%}: raise --max-size or --max-error"
             )
         return Found(choice, scores, self._alone(choice, scores) if any(choice) else [])
 
