@@ -282,20 +282,30 @@ def test_a_range_that_varies_between_samples_gets_headroom(loudness, most, monke
     assert most / 10 < error_of(result, model, louder) < most
 
 
-@pytest.mark.parametrize("gains", [(1, 0.5, 0.9, 1.1, 1, 0.6, 1.1, 0.9), (1, 2)])
-def test_an_input_that_comes_at_any_level_gets_no_fixed_scales(gains):
-    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES, count=8), gains, strict=False)]
-    result = checked(model := residual_network(), feed=samples)
-    assert error_of(result, model, [{"x": feed["x"] * 8} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
+GAINS = (1, 0.5, 0.9, 1.1, 1, 0.6, 1.1, 0.9)
+
+
+@pytest.mark.parametrize("gains", [GAINS, (1, 2)])
+@pytest.mark.parametrize("kind", [np.positive, np.rint], ids=["floats", "counts"])
+def test_an_input_that_comes_at_any_level_gets_no_fixed_scales(gains, kind):
+    samples = [{"x": kind(feed["x"] * 8 * gain)} for feed, gain in zip(feeds(*IMAGES, count=8), gains, strict=False)]
+    # A changed copy of the loudest shows no limit.
+    loudest = max((sample["x"] for sample in samples), key=lambda x: abs(x).max())
+    result = checked(model := residual_network(), feed=[*samples, {"x": loudest * (abs(loudest) > 1)}])
+    assert error_of(result, model, [{"x": feed["x"] * 64} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
 
 
 @pytest.mark.parametrize(
-    "limited", [lambda x: np.rint(x * 16) / 16, lambda x: x.clip(-2, 2)], ids=["pixels", "clipped"]
+    ("limited", "is_fixed"),
+    [(lambda x: np.rint(x * 16) / 16, True), (lambda x: x.clip(-2, 2), True), (np.positive, False)],
+    ids=["pixels", "clipped", "no limit"],
 )
-def test_an_input_with_a_limit_gets_fixed_scales_though_some_samples_are_faint(limited):
-    gains = (1, 0.3, 1, 0.9, 0.3, 1, 0.8, 1)
-    samples = [{"x": limited(feed["x"] * gain)} for feed, gain in zip(feeds(*IMAGES, count=8), gains, strict=True)]
-    assert "QuantizeLinear" in operators(checked(residual_network(), feed=samples, max_error=0.9))
+def test_an_input_with_a_limit_gets_fixed_scales_though_some_samples_are_faint(limited, is_fixed):
+    text = """(float[N,3,H,W] x) => (float[N,32,H,W] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w0)  r = Relu(a)  y = Conv<pads=[1,1,1,1]>(r, w1) }"""
+    model, pictures = with_weights(text, w0=(32, 3, 3, 3), w1=(32, 32, 3, 3)), feeds("x", (1, 3, 32, 32), count=8)
+    samples = [{"x": limited(feed["x"] * gain)} for feed, gain in zip(pictures, GAINS, strict=True)]
+    assert ("QuantizeLinear" in operators(checked(model, feed=samples, max_error=0.9))) == is_fixed
 
 
 def test_headroom_ends_at_the_limit_of_a_clip(monkeypatch):

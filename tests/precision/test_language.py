@@ -325,3 +325,20 @@ def test_axes_may_share_a_name_and_not_their_size(names, has_runtime, monkeypatc
         if size.dim_param in names:
             size.dim_param = "sequence"
     assert moved(onnxgraft.quantize(model, to="int8", max_size=1_100_000)) < 0.02
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fixed_state_may_stand_beside_the_caches():
+    model, kind = llama(1), (onnx.TensorProto.FLOAT, ["batch", 128, 3])
+    model.graph.input.append(onnx.helper.make_tensor_value_info("past_conv.0", *kind))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("present_conv.0", *kind))
+    model.graph.node.append(onnx.helper.make_node("Relu", ["past_conv.0"], ["present_conv.0"]))
+    assert "Attention" in operators(onnxgraft.quantize(model, to="int4", max_error=0.13))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_batch_may_be_called_like_a_length():
+    model = llama(1)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "num_seqs"
+    assert onnxgraft.quantize(model, to="int4", max_error=0.13).graph.input == model.graph.input

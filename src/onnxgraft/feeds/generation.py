@@ -10,6 +10,7 @@ from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds.feed import Feed
 from onnxgraft.feeds.intake import Intake
 from onnxgraft.feeds.shelf import Shelf
+from onnxgraft.interface.inputs import required_inputs
 from onnxgraft.interface.state import Carried, first_state
 from onnxgraft.interface.tokens import STATES, STATES_MASK, TokenInputs, ids_input
 from onnxgraft.ir import Array
@@ -46,7 +47,7 @@ class Decoder:
             return None
         tokens = TokenInputs(model, ids)
         is_open = tokens.batch == 1 and (tokens.length is None or (tokens.length == 1 and bool(tokens.caches)))
-        if any(len(mask.shape or ()) > 2 for mask in tokens.masks):  # we could not fill it
+        if any(x.shape is not None and x.rank != 2 for x in (ids, *tokens.masks)):  # we fill them with rows
             return None
         decoder = cls(model, tokens)
         decoder.can_start &= tokens.length is None
@@ -54,10 +55,10 @@ class Decoder:
 
     @classmethod
     def writing_alone(cls, model: Model) -> "Decoder | None":
-        """That of a language model: it has caches that start empty, and needs no other model."""
+        """That of a language model: it has caches that grow, and needs no other model."""
         if not ((found := cls.of(model)) and found.tokens.caches and found.can_start and not found.needs_encoder):
             return None
-        return found if all(x is not None and not x.size for x in map(first_state, found.tokens.caches)) else None
+        return found if any(x is None or not x.size for x in map(first_state, found.tokens.caches)) else None
 
     def inputs(self, ids: Sequence[int], past: int, context: Mapping[str, Any]) -> dict[str, Any]:
         """Of the `context`, it gets what it takes."""
@@ -65,7 +66,7 @@ class Decoder:
 
     @property
     def takes_batches(self) -> bool:
-        shapes = (value.shape or () for value in self._inputs.values() if not value.const)
+        shapes = (value.shape or () for value in required_inputs(self.model))
         return not any(len(shape) > 1 and isinstance(shape[0], int) for shape in shapes)
 
     def batch(self, ids: Array, past: int = 0, caches: Mapping[str, Array] | None = None) -> dict[str, Any]:

@@ -66,6 +66,7 @@ def first_state(value: Value, batch: int = 1) -> Array | None:
     sizes = dict(enumerate(value.shape))
     unknown = [axis for axis, size in sizes.items() if not isinstance(size, int)]
     growing = [axis for axis in unknown if re.search("past|seq|cache_len|total", str(sizes[axis]).lower())]
+    growing = [axis for axis in growing if axis] or growing  # a batch may be called "num_seqs"
     others = [axis for axis in unknown if axis not in growing]
     if "past" in value.name.lower() and not growing and len(others) == 1 + (0 in others):
         growing = [others.pop()]

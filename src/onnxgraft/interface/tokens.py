@@ -104,13 +104,15 @@ class TokenInputs:
         return found
 
     def name_lengths_apart(self, model: Model) -> None:
-        """In a copy of ours whose caches start empty. We and ONNX Runtime take equal names for equal sizes.
+        """In our model or a copy. We and ONNX Runtime take equal names for equal sizes.
 
         People call the new tokens, the past ones and their sum all "sequence".
         """
         values = {value.name: value for value in (*model.graph.inputs, *model.graph.outputs)}
-        empty = self.empty_caches()
-        growing = {cache: empty[cache.name].shape.index(0) for cache in self.caches}
+        firsts = {cache: first_state(cache) for cache in self.caches}
+        growing = {
+            cache: first.shape.index(0) for cache, first in firsts.items() if first is not None and not first.size
+        }
         lengths = {
             "sequence_length": [*((x.name, -1) for x in (self.ids, *self.positions)), ("logits", 1)],
             "past_sequence_length": [(cache.name, axis) for cache, axis in growing.items()],

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxgraft.errors import GraftError
 from onnxgraft.feeds.feed import Feed
 from onnxgraft.feeds.generation import Decoder
 from onnxgraft.ir import Array
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.model import Model
-from onnxgraft.runtime.session import RefusalError, Session
+from onnxgraft.runtime.session import Session
 
 _TIMED_TOKENS = 9
 
@@ -59,7 +60,7 @@ def language_figures(reference: Reference, decoder: Decoder, result: Model, feed
     del watch
     perplexity = tuple(np.exp(np.mean(surprises, 0, float)).tolist()) if surprises else None
     prompt, rates = feeds[0].inputs()[decoder.tokens.ids.name][0].tolist(), None
-    with contextlib.suppress(RefusalError):
+    with contextlib.suppress(GraftError):
         rates = _tokens_a_second(decoder, reference.model, prompt), _tokens_a_second(decoder, result, prompt)
     return LanguageFigures(max(statistics.fmean(divergences or [0]), 0), perplexity, rates)
 

@@ -76,7 +76,7 @@ def quantize_model(
         base = _checked(lambda skip: fitted(model, sizes, target, skip), trial.reference, budget, None)
         narrowing: Narrowing = NpuNarrowing(base, target, trial, allowed, say)
     else:
-        # What failed to write may have been the streamlined model.
+        # The streamlined model writes the text. If it could not, it may be streamlining that broke it.
         tokens = writer.tokens if writer and is_compact and (texts or not wants_own_text) else None
         base = _base(model, request.to, target, trial, budget, tokens, is_compact=is_compact)
         narrowing = _narrowing(base, request.to, target, trial, is_compact=is_compact)
