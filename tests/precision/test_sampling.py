@@ -5,7 +5,7 @@ import pytest
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from tests.precision.models import feeds, perceptron
+from tests.precision.models import error_of, feeds, perceptron, with_weights
 from tests.support.rule_cases import build
 
 
@@ -37,3 +37,13 @@ def test_copies_of_a_sample_count_once():
     [sample] = feeds(count=1)
     with pytest.warns(GraftWarning, match="with one sample"):
         onnxgraft.quantize(perceptron(), to="int4", feed=[sample, {"x": np.asfortranarray(sample["x"])}])
+
+
+@pytest.mark.parametrize("to", ["int8", "int4", "float16"])
+def test_a_sequence_may_hold_tensors_of_several_sizes(to):
+    text = """(seq(float[N,256]) rows, optional(float[3]) unused) => (float[N,256] y) {
+        x = SequenceAt(rows, first)  y = MatMul(x, w) }"""
+    model = with_weights(text, w=(256, 256), first=np.array(0))
+    samples = [{"rows": [feed["x"], feed["x"][:3]], "unused": None} for feed in feeds("x", (8, 256))]
+    result = onnxgraft.quantize(model, to=to, feed=samples)
+    assert (result.ByteSize() < 0.6 * model.ByteSize(), error_of(result, model, samples) < 0.2) == (True, True)

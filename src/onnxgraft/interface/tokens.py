@@ -110,9 +110,7 @@ class TokenInputs:
         """
         values = {value.name: value for value in (*model.graph.inputs, *model.graph.outputs)}
         firsts = {cache: first_state(cache) for cache in self.caches}
-        growing = {
-            cache: first.shape.index(0) for cache, first in firsts.items() if first is not None and not first.size
-        }
+        growing = {cache: x.shape.index(0) for cache, x in firsts.items() if x is not None and not x.size}
         lengths = {
             "sequence_length": [*((x.name, -1) for x in (self.ids, *self.positions)), ("logits", 1)],
             "past_sequence_length": [(cache.name, axis) for cache, axis in growing.items()],

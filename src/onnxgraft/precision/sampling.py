@@ -173,7 +173,7 @@ def _at_least_two(model: Model, feeds: Sequence[Feed]) -> Sequence[Feed]:
     """One feed is cut in two if it is a batch: all inputs have one open first axis, and so do all outputs."""
     inputs, *later = feeds[0].steps()
     values = [*(value for value in model.graph.inputs if value.name in inputs), *model.graph.outputs]
-    is_open = all(np.ndim(x) > 1 for x in inputs.values()) and all(
+    is_open = all(isinstance(x, np.ndarray) and x.ndim > 1 for x in inputs.values()) and all(
         value.shape and not isinstance(value.shape[0], int) for value in values
     )
     if (
