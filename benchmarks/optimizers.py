@@ -4,12 +4,15 @@
     python -m benchmarks.optimizers FOLDER [--models NAME ...] [--tools TOOL ...]
 
 Models that FOLDER lacks are downloaded or exported into it. Each tool runs file to file with its
-default settings in a new process, so start-up, loading and saving count. Needs Linux.
+default settings in a new process, so start-up, loading and saving count. The tools take turns, and each
+one's fastest round counts. Needs Linux.
 """
 
 import argparse
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,17 +60,19 @@ def measure(tool, source, target):
     return None if child.returncode else {"seconds": time.perf_counter() - start, "memory": usage.ru_maxrss / 1024}
 
 
-def benchmark(name, folder, tools):
+def benchmark(name, folder, tools, rounds):
     source = folder / f"{name}.onnx"
     if not source.exists():
         module("corpus.synthetic" if name in SYNTHETIC else "corpus.models", folder, name)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         rows, paths = {"original": {}}, {"original": str(source)}
-        for index, tool in enumerate(tools):
+        for _, (index, tool) in itertools.product(range(rounds), enumerate(tools)):
             target = Path(scratch, str(index), "model.onnx")
+            shutil.rmtree(target.parent, ignore_errors=True)
             target.parent.mkdir()
             if figures := measure(tool, source, target):
-                rows[tool], paths[tool] = figures, str(target)
+                rows[tool] = min(rows.get(tool, figures), figures, key=lambda one: one["seconds"])
+                paths[tool] = str(target)
         for tool, figures in json.loads(module("results", name, json.dumps(paths))).items():
             rows[tool] |= figures
     return rows
@@ -93,12 +98,13 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=REAL, choices=REAL + SYNTHETIC, metavar="NAME")
     parser.add_argument("--tools", nargs="+", default=list(TOOLS), choices=TOOLS, metavar="TOOL")
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     results, tools = {}, arguments.tools
     for name in arguments.models:
         print(name, file=sys.stderr)
-        results[name] = benchmark(name, arguments.folder, tools)
+        results[name] = benchmark(name, arguments.folder, tools, arguments.rounds)
     table("Nodes", results, "nodes", ["original", *tools], "{:,}", sum)
     table("Seconds", results, "seconds", tools, "{:.1f}", sum)
     table("Peak memory in MB", results, "memory", tools, "{:,.0f}", max)
