@@ -17,6 +17,8 @@ from onnxgraft.rewrite import RuleBuilder, rule
 from onnxgraft.rewrite.rule import Replacement
 
 _UNEVEN_ROWS, _LEAST_ROW, _HIGHEST_RANK = 1.5, 16, 5
+# By the operator: the sizes of the two axes before the last.
+_FOLDED = {"Tanh": {(1, 16)}, "Where": {(1, 8), (1, 16)}}
 _BY_FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
@@ -148,6 +150,20 @@ def expand_fewer_axes(op: RuleBuilder, node: Node) -> Value | None:
     return op.Reshape(op.Expand(op.Reshape(node.inputs[0], [old[at] for at in long]), [new[at] for at in long]), new)
 
 
+@rule("Tanh", "Where")
+def turn_a_single_matrix(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU folds its rows into a tile, and at 16 bits not always as it does for the nodes around. They get mixed."""
+    sizes = fixed_shape(node.output)
+    if node.output.dtype != DType.FLOAT or len(sizes) >= _HIGHEST_RANK or (1, *sizes)[-3:-1] not in _FOLDED[node.op]:
+        return None
+
+    def turned(x: Value) -> Value:
+        *items, _, rows, columns = (1,) * (3 - x.rank) + fixed_shape(x)
+        return x if rows == 1 else op.Reshape(x, [*items, rows, 1, columns])
+
+    return op.Reshape(op.like(node, *map(turned, node.inputs)).output, sizes)
+
+
 @rule("Concat")
 def roll_by_indices(op: RuleBuilder, node: Node) -> Value | None:
     """The NPU gets two of these in a row wrong, as in Swin's shifted windows."""
@@ -225,6 +241,7 @@ RULES = (
     pad_with_zeros,
     transpose_fewer_axes,
     expand_fewer_axes,
+    turn_a_single_matrix,
     roll_by_indices,
     take_the_nearest,
     pad_the_last_window,

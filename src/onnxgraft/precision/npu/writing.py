@@ -68,7 +68,12 @@ class Writer:
                 yield place, floor
 
     def _apart(self, output: Value) -> Value:
-        value = self._now[output]
+        value, grid = self._now[output], self._grids.get(output)
+        # OpenVINO drops pairs of 16 bits, and cannot give the output's name to one of a node's several results.
+        if grid and grid.bits == 16 and output.op in ("MaxPool", "Split", "TopK"):
+            op = Builder(self._twin.model.graph)
+            for shape in ([-1], fixed_shape(output)):
+                value = rounded(op, op.Reshape(value, shape), grid)
         return Builder(self._twin.model.graph).like(value.node, *value.operands).output if value.is_output else value
 
     def _like(self, op: Builder, node: Node, operands: Mapping[int, Value], **changed: float) -> list[Value]:
