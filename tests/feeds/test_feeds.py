@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -8,7 +9,7 @@ import soundfile
 
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
-from onnxgraft.feeds.feed import Feed, feeds_for, spread
+from onnxgraft.feeds.feed import Feed, feeds_for, sampled_feeds, spread
 from tests.precision.models import perceptron
 from tests.support.oracle import noise, parse
 
@@ -38,6 +39,24 @@ def test_a_folder_gives_its_arrays_and_sound_in_order(tmp_path):
     with pytest.warns(GraftWarning, match="16000 Hz"):
         feeds = feeds_for(model(), tmp_path)
     assert [item.inputs()["x"].shape for item in feeds] == [(1, 3), (1, 1600)]
+
+
+@pytest.mark.filterwarnings("ignore:the model does not record")
+def test_sound_to_fit_a_model_to_is_not_resampled_to_a_guess(tmp_path):
+    def heard(name):
+        [feed] = sampled_feeds(onnxgraft.load(tmp_path / "m.onnx"), tmp_path / name, 8).feeds
+        return feed.inputs()["x"][0]
+
+    model().save(tmp_path / "m.onnx")
+    for rate in (16000, 48000):
+        soundfile.write(tmp_path / f"{rate}.wav", np.full(rate, 0.25), rate)
+    assert heard("16000.wav").tolist() == [0.25] * 16000
+    with pytest.raises(GraftError, match=r"48000\.wav: it has 48000 Hz") as caught:
+        heard("48000.wav")
+    advice = re.search("{.*}", str(caught.value))[0]
+    (tmp_path / "preprocessor_config.json").write_text(advice.replace("16000", "48000"))
+    assert heard("48000.wav").tolist() == [0.25] * 48000
+    assert len(heard("16000.wav")) == 48000
 
 
 def test_messages_name_the_file_and_the_input(tmp_path):

@@ -77,21 +77,22 @@ class Replay:
 
 def feeds_for(model: Model, feed: AnyFeed, ignoring: Container[str] = ()) -> list[Feed]:
     """Files are read when their turn comes. `ignoring` are arrays for inputs that the model no longer has."""
-    feeds = list(_Opener(model, ignoring).feeds(feed))
+    feeds = list(_Opener(model, ignoring, may_guess=True).feeds(feed))
     if not feeds:
         raise GraftError("`feed` is empty")
     return feeds
 
 
-def sampled_feeds(model: Model, feed: AnyFeed, most: int) -> Sampled:
-    if not (sampled := spread(_Opener(model, ()).feeds(feed), most)).feeds:
+def sampled_feeds(model: Model, feed: AnyFeed, most: int, *, is_for_fitting: bool = True) -> Sampled:
+    """Any sound will do to run a model, but one that is fitted to sound of the wrong pitch comes out worse."""
+    if not (sampled := spread(_Opener(model, (), may_guess=not is_for_fitting).feeds(feed), most)).feeds:
         raise GraftError("`feed` is empty")
     return sampled
 
 
 class _Opener:
-    def __init__(self, model: Model, ignoring: Container[str]) -> None:
-        self._intake, self._ignoring = Intake(model), ignoring
+    def __init__(self, model: Model, ignoring: Container[str], *, may_guess: bool) -> None:
+        self._intake, self._ignoring, self._may_guess = Intake(model), ignoring, may_guess
 
     @functools.cached_property
     def _shelf(self) -> Shelf:
@@ -103,7 +104,7 @@ class _Opener:
             return self._intake
         message = f"the model does not record its sample rate, so it gets sound at {_USUAL_RATE} Hz"
         warnings.warn(message, GraftWarning, stacklevel=1)
-        return Intake(self._intake.model, _USUAL_RATE)
+        return Intake(self._intake.model, _USUAL_RATE, may_resample=self._may_guess)
 
     def feeds(self, feed: AnyFeed) -> Iterator[Feed]:
         if isinstance(feed, bytes) or not isinstance(feed, Iterable | os.PathLike):

@@ -41,8 +41,15 @@ class Intake:
     """Turns samples into a model's inputs. `driven` are the inputs that whoever runs the model fills."""
 
     def __init__(
-        self, model: Model, sample_rate: int | None = None, channel: Channel = None, driven: Container[str] = ()
+        self,
+        model: Model,
+        sample_rate: int | None = None,
+        channel: Channel = None,
+        driven: Container[str] = (),
+        *,
+        may_resample: bool = True,
     ) -> None:
+        self._may_resample = may_resample
         self.model, self.sound, self.channel, self._driven = model, Sound.of(model), channel, driven
         if sample_rate:
             self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
@@ -96,8 +103,10 @@ class Intake:
                 "If that is sound, give its --sample-rate; if features, put the model's preprocessor_config.json "
                 "beside it, or add them with `onnxgraft features --prepend-to`"
             )
-        as_kaldi = KALDI_KEY in self.model.metadata
-        return Pieces(read_sound(content, self.sound.sample_rate, as_kaldi=as_kaldi, channel=self.channel))
+        rate, as_kaldi = self.sound.sample_rate, KALDI_KEY in self.model.metadata
+        return Pieces(
+            read_sound(content, rate, as_kaldi=as_kaldi, channel=self.channel, may_resample=self._may_resample)
+        )
 
     def waveform_of(self, file: IO[bytes]) -> Array:
         """As much of a sound as the model hears, with the batch axis."""

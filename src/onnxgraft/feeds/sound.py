@@ -31,7 +31,9 @@ _CONTAINERS = (
 )
 
 
-def read_sound(file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: Channel = None) -> Iterator[Array]:
+def read_sound(
+    file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: Channel = None, may_resample: bool = True
+) -> Iterator[Array]:
     """The sound in blocks, mono and resampled."""
     av, name = optional_module("av"), str(getattr(file, "name", ""))
     if name.lower().endswith(".raw"):
@@ -40,6 +42,11 @@ def read_sound(file: IO[bytes], sample_rate: float, *, as_kaldi: bool, channel: 
         all_frames = (frame for part in parts_of(file) for frame in _frames(part, name))
         # Files that were joined may differ in their rate and their channels.
         for (rate, *_), frames in itertools.groupby(all_frames, _form):
+            if rate != sample_rate and not may_resample:
+                raise GraftError(
+                    f"it has {rate} Hz, and the model does not record its own rate. Put that in a "
+                    'preprocessor_config.json beside it, as {"sampling_rate": 16000, "do_normalize": false}'
+                )
             blocks = _blocks(frames)
             mono = _first_channel(blocks, name) if channel is None and as_kaldi else (_mono(b, channel) for b in blocks)
             if resampler := _resampler(rate, sample_rate, as_kaldi):
