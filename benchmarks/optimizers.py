@@ -73,6 +73,8 @@ def benchmark(name, folder, tools, rounds):
             if figures := measure(tool, source, target):
                 rows[tool] = min(rows.get(tool, figures), figures, key=lambda one: one["seconds"])
                 paths[tool] = str(target)
+            else:
+                paths.pop(tool, None)
         for tool, figures in json.loads(module("results", name, json.dumps(paths))).items():
             rows[tool] |= figures
     return rows

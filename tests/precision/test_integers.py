@@ -295,6 +295,27 @@ def test_an_input_that_comes_at_any_level_gets_no_fixed_scales(gains, kind):
     assert error_of(result, model, [{"x": feed["x"] * 64} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
 
 
+@pytest.mark.parametrize("gains", [(1,), (1, 1.1), (1, 1.2, 0.9)])
+@pytest.mark.filterwarnings("ignore:with one sample")
+def test_a_few_samples_may_be_alike_by_chance(gains):
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES), gains, strict=False)]
+    result = checked(model := residual_network(), feed=samples)
+    assert error_of(result, model, [{"x": feed["x"] * 8} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
+
+
+def test_a_huge_channel_in_some_samples_warns_of_others():
+    def with_peak(feed, channel):
+        x = feed["x"].clip(-2, 2)
+        x[0, 0, channel] = 300
+        return {"x": x}
+
+    text = f"(float[1,T,{WIDTH}] x) => (float[1,T,{WIDTH}] y) {{ m = MatMul(x, w)  y = Tanh(m) }}"
+    model, plain = with_weights(text, w=(WIDTH, WIDTH)), [{"x": feed["x"].clip(-2, 2)} for feed in feeds(count=8)]
+    result = checked(model, feed=[with_peak(plain[0], 7), *plain[1:]])
+    assert "MatMulInteger" in operators(result)
+    assert error_of(result, model, [with_peak(feed, 107) for feed in feeds(seed="unseen")]) < 0.05
+
+
 @pytest.mark.parametrize(
     ("limited", "is_fixed"),
     [(lambda x: np.rint(x * 16) / 16, True), (lambda x: x.clip(-2, 2), True), (np.positive, False)],

@@ -148,7 +148,7 @@ def test_a_tight_budget_takes_floats_only_where_it_must():
 
 def test_mixed_channels_and_huge_ones_are_undone_exactly(monkeypatch):
     monkeypatch.setattr("onnxgraft.precision.equalizing._LEAST_TO_MIX", 0)
-    monkeypatch.setattr("onnxgraft.precision.equalizing._MASSIVE", 1.3)
+    monkeypatch.setattr("onnxgraft.precision.observing._MASSIVE", 1.3)
     result = onnxgraft.quantize(MODEL, to="int8", max_size=1_100_000)
     names = [tensor.name for tensor in result.graph.initializer]
     assert (any("rotation" in name for name in names), any("apart" in name for name in names)) == (True, True)

@@ -393,6 +393,15 @@ ELSEWHERE |= {
     ),
 }
 
+ELSEWHERE |= {
+    name: (single(body, k=np.int64([3])), feeds(*IMAGES))
+    for name, body in {
+        "ends in a MaxPool": "y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)",
+        "ends in a TopK": "y, places = TopK(c, k)",
+        "ends in a Split": "y, z = Split<axis=1, num_outputs=2>(c)",
+    }.items()
+}
+
 
 @pytest.mark.download
 @pytest.mark.parametrize("runtime", [in_the_emulator, in_openvino])
@@ -420,6 +429,36 @@ def test_the_npu_does_not_claim_what_is_left_to_the_cpu(body):
     result = for_npu(model, samples := feeds(*IMAGES), keep=["odd"])
     [got] = emulated(result.SerializeToString(), is_whole=False).run(None, samples[0])
     assert np.abs(got - run(result, samples[0])[0]).mean() < 0.02
+
+
+@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize("shape", [(8, 8), (1, 16, 24), (2, 1, 16, 8)], ids=str)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Tanh(x)  y = Mul(t, x)",
+        "t = Tanh(x)  y = Where(c, t, low)",
+        "m = MatMul(x, w)  y = Where(c, m, x)",
+        "m = MatMul(x, w)  y = Where(row, m, x)",
+    ],
+)
+def test_the_rows_of_a_single_matrix_stay_in_place(body, shape, runtime):
+    sizes, row = ",".join(map(str, shape)), np.arange(shape[-1]) % 3 > 0
+    text = f"(float[{sizes}] x, bool[{sizes}] c) => (float[{sizes}] y) {{ {body} }}"
+    model = with_weights(text, w=(shape[-1],) * 2, low=np.float32(-3), row=row)
+    samples = [feed | {"c": feed["x"][..., ::-1] > 0} for feed in feeds("x", shape)]
+    result, [expected] = for_npu(model, samples, max_error=0.003), run(model, samples[0])
+    assert not in_float(result)
+    assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("gains", [(1, 0.5, 0.9, 0.6), (1,)])
+@pytest.mark.parametrize("later", [10, 0.3])
+@pytest.mark.filterwarnings("ignore:with one sample")
+def test_an_input_that_comes_at_any_level_has_room_for_others(gains, later):
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES), gains, strict=False)]
+    result, unseen = for_npu(model := residual_network(), samples), feeds(*IMAGES, seed="unseen")
+    assert error_of(result, model, [{"x": feed["x"] * later} for feed in unseen]) < 0.05
 
 
 @pytest.mark.download

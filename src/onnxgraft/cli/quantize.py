@@ -15,7 +15,7 @@ from onnxgraft.io.text import TEXT_SUFFIX
 from onnxgraft.jobs.folders.export import Export
 from onnxgraft.jobs.folders.quantizing import FolderQuantizer
 from onnxgraft.precision.quantizing import quantize_model
-from onnxgraft.precision.request import BUDGETS, Request
+from onnxgraft.precision.request import BUDGET_OF_LANGUAGE, BUDGETS, Request
 
 
 def _bytes(text: str) -> int:
@@ -35,8 +35,9 @@ def command(
     max_error: Annotated[
         float | None,
         options.max_error_option(
-            "The largest error of any output, as 0.02 or 2%. By default 5% for int8, 20% for int4 (13% for a language "
-            "model) and 1% for float16."
+            "The largest error of any output, as 0.02 or 2%. By default "
+            f"{', '.join(f'{budget:.0%} for {to}' for to, budget in BUDGETS.items())}, "
+            f"and {BUDGET_OF_LANGUAGE:.0%} for a language model with int4."
         ),
     ] = None,
     max_size: Annotated[

@@ -13,6 +13,10 @@ def required_inputs(model: Model) -> list[Value]:
     return [value for value in model.graph.inputs if value.default is None]
 
 
+def float_inputs(model: Model) -> list[Value]:
+    return [value for value in required_inputs(model) if value.dtype and value.dtype.is_float]
+
+
 def may_be_waveform(value: Value) -> bool:
     shape = value.shape or ()
     return len(shape) < 3 or all(size == 1 for size in shape[1:-1])

@@ -103,12 +103,12 @@ class TokenInputs:
             found[value.name] = empty
         return found
 
-    def name_lengths_apart(self, model: Model) -> None:
-        """In our model or a copy. We and ONNX Runtime take equal names for equal sizes.
+    def name_lengths_apart(self) -> None:
+        """We and ONNX Runtime take equal names for equal sizes.
 
         People call the new tokens, the past ones and their sum all "sequence".
         """
-        values = {value.name: value for value in (*model.graph.inputs, *model.graph.outputs)}
+        values = {value.name: value for value in (*self._model.graph.inputs, *self._model.graph.outputs)}
         firsts = {cache: first_state(cache) for cache in self.caches}
         growing = {cache: x.shape.index(0) for cache, x in firsts.items() if x is not None and not x.size}
         lengths = {

@@ -19,7 +19,7 @@ _EXPONENTS = (0.3, 0.5, 0.7)
 # Each step is a pass over the input, so it must lower the noise to this share.
 _WORTH_A_STEP, _WORTH_A_PRODUCT = 0.85, 0.7
 _MOST_APART, _SHARE_APART, _LEAST_TO_SPLIT = 32, 24, 192
-_MASSIVE, _MOST_MASSIVE = 30, 16
+_MOST_MASSIVE = 16
 _MIXED, _LEAST_TO_MIX = 64, 750_000
 # Without a feed, columns are raised if some are so many times smaller than most, and by at most this factor.
 _UNEVEN, _MOST_RAISED = 8, 1e6
@@ -90,13 +90,12 @@ def _cheap_candidates(fits: Sequence[Fit], may_split: bool) -> Iterator[Equalize
     """For one token, each node counts. Only the few channels that are huge in a text's first token are set apart."""
     channels = fits[0].channels
     assert channels
-    peaks = np.maximum(channels.high, -channels.low)
-    largest = np.argsort(-peaks, kind="stable")[:_MOST_MASSIVE]
-    massive = np.sort(largest[peaks[largest] > _MASSIVE * np.median(peaks)])
+    largest = np.argsort(-channels.peaks, kind="stable")[:_MOST_MASSIVE]
+    massive = np.sort(largest[channels.are_massive[largest]])
     # Mixing leaves no weight that stands out in its block, for three small nodes.
     is_large = sum(fit.layer.tensor.size for fit in fits) >= _LEAST_TO_MIX
     is_matrix = all(use.kind is Kind.MATRIX for fit in fits for use in fit.layer.multiplying)
-    mixed = _MIXED if is_large and is_matrix and len(peaks) % _MIXED == 0 else None
+    mixed = _MIXED if is_large and is_matrix and len(channels.peaks) % _MIXED == 0 else None
     for plain in _candidates(fits, may_shift=False, may_split=False):
         equalizer = plain._replace(mixed=mixed)
         if not (may_split and massive.size):

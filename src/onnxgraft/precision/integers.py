@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxgraft.errors import GraftWarning
 from onnxgraft.feeds.feed import Feed
-from onnxgraft.interface.inputs import required_inputs
+from onnxgraft.interface.inputs import float_inputs
 from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.ir import Value
 from onnxgraft.measuring.reference import Reference
@@ -60,7 +60,7 @@ class IntegerNarrowing:
                 advice = "so their error is not measured; add feeds that take the other branches"
                 warnings.warn(f"{message}, {advice}", GraftWarning, stacklevel=1)
         state = set(pairs_of_state(base).values())
-        batches = (x for x in self._float_inputs() if x.name not in state and _may_be_batch(x))
+        batches = (x for x in float_inputs(self._typed) if x.name not in state and _may_be_batch(x))
         self._fits = fit_layers(
             layers, Setting(target, observed, following_the_level(batches), spans, self._generates), aim
         )
@@ -74,18 +74,14 @@ class IntegerNarrowing:
     def _form_names(self, to: str, target: Target) -> Sequence[str]:
         return target.forms[to]
 
-    def _float_inputs(self) -> Iterator[Value]:
-        return (value for value in required_inputs(self._typed) if value.dtype and value.dtype.is_float)
-
-    def _proven(self, values: Iterable[Value], reference: Reference, target: Target) -> list[Value]:
+    def _proven(self, values: Sequence[Value], reference: Reference, target: Target) -> list[Value]:
         """Those that may get a scale from the feed, which shows what does happen, and not what cannot."""
         if silent := reference.silent_outputs():
             message = f"the output {silent[0]!r} is empty or 0 for every sample, so the feed does not show what it does"
             warnings.warn(f"{message}; add samples in which there is something to find", GraftWarning, stacklevel=1)
-        if silent or any(map(target.upsets_codes, self._typed.graph.walk())):
+        if silent or not values or any(map(target.upsets_codes, self._typed.graph.walk())):
             return []
-        state = set(pairs_of_state(self._base).values())
-        unproven = following_the_level(of_unknown_level(list(self._float_inputs()), state, reference))
+        unproven = of_unknown_level(self._typed, reference)
         return [value for value in values if value not in unproven]
 
     def _rungs(self, fit: Fit, forms: Iterable[Form]) -> Iterator[Rung]:

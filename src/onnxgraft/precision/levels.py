@@ -1,17 +1,22 @@
-"""Whether the feed shows how large an input can be. If not, no scale that follows from it may be fixed."""
+"""Whether the feed shows how large an input can be. If not, a scale that is fixed from it could cut real inputs off."""
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from onnxgraft.interface.inputs import may_be_sound
+from onnxgraft.interface.inputs import float_inputs, may_be_sound
+from onnxgraft.interface.state import pairs_of_state
 from onnxgraft.ir import Array, Value
 from onnxgraft.measuring.reference import Reference
+from onnxgraft.model import Model
+from onnxgraft.precision.exposure import following_the_level
 
 # The standard deviation of the logarithm of a level that counts as steady.
 _STEADY = 0.15
+# Fewer samples than so many must agree more closely, or they could do so by chance.
+_ENOUGH_SAMPLES, _CHANCE = 8, 0.05
 # An input with fewer numbers is mostly a setting.
 _LEAST_NUMBERS = 64
 # A peak that so many samples reach exactly is a limit. Two may only be overlapping parts of one recording.
@@ -19,8 +24,13 @@ _PROOF_OF_A_LIMIT = 3
 _MOST_COLOURS, _SHADES = 4, 256
 
 
-def of_unknown_level(inputs: Sequence[Value], state: Container[str], reference: Reference) -> Iterator[Value]:
-    """Those that are always 0, sound, which comes at any volume, and those whose samples do so too."""
+def of_unknown_level(typed: Model, reference: Reference) -> set[Value]:
+    return following_the_level(_inputs_of_unknown_level(typed, reference))
+
+
+def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Value]:
+    """Those that are always 0, sound, which comes at any volume, and those whose samples may do so too."""
+    inputs, state = float_inputs(typed), set(pairs_of_state(typed).values())
     levels, shapes = {x: defaultdict[object, list[Array]](list) for x in inputs}, dict[Value, tuple[int, ...]]()
     pictures = set(inputs)
     for feed, given in reference.given_inputs(reference.feeds):
@@ -32,7 +42,7 @@ def of_unknown_level(inputs: Sequence[Value], state: Container[str], reference: 
         heard = [level for steps in levels[x].values() if (level := np.max(steps, 0)).any()]
         # A picture ends at white, and a state grows with the steps.
         may_vary = x not in pictures and x.name not in state and math.prod(shapes[x]) >= _LEAST_NUMBERS
-        if not heard or may_be_sound(x, shapes[x]) or (may_vary and _varies(heard)):
+        if not heard or may_be_sound(x, shapes[x]) or (may_vary and not _is_steady(heard)):
             yield x
 
 
@@ -48,7 +58,12 @@ def _is_picture(numbers: Array) -> bool:
     return colours <= _MOST_COLOURS and len(np.unique(numbers)) <= min(colours * _SHADES, numbers.size / 2)
 
 
-def _varies(levels: Iterable[Array]) -> bool:
+def _is_steady(levels: Iterable[Array]) -> bool:
     peaks, means = np.unique(list(levels), axis=0).T
-    has_limit = (peaks == peaks.max()).sum() >= _PROOF_OF_A_LIMIT
-    return not has_limit and min(np.log(peaks).std(), np.log(means).std()) > _STEADY
+    # A mask ends at 1, and so does what is scaled by its peak.
+    has_limit = peaks.max() == 1 or (peaks == peaks.max()).sum() >= _PROOF_OF_A_LIMIT
+    if has_limit or len(peaks) == 1:
+        return bool(has_limit)
+    # The chance that n samples lie within a width goes with its power n - 1.
+    narrower = min(_CHANCE ** (1 / (len(peaks) - 1) - 1 / (_ENOUGH_SAMPLES - 1)), 1)
+    return bool(min(np.log(peaks).std(), np.log(means).std()) <= _STEADY * narrower)

@@ -23,6 +23,8 @@ from onnxgraft.runtime.session import Session
 _SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _POOLED_AT_ONCE = 256, 1 << 28, 8
 # Of a feed with so few steps, the first may have nearly all the rows.
 _FEW_STEPS = 16
+# A massive channel reaches so many times as far as most.
+_MASSIVE = 30
 
 
 @dataclasses.dataclass
@@ -33,6 +35,8 @@ class Channels:
     runs: int
     low: Array
     high: Array
+    # The peak in the run in which it is lowest.
+    least_peaks: Array
     mean: Array
     mean_square: Array
     # Some of the rows themselves.
@@ -48,6 +52,14 @@ class Channels:
     def rows_per_run(self) -> float:
         return self.rows / self.runs
 
+    @property
+    def peaks(self) -> Array:
+        return np.asarray(np.maximum(self.high, -self.low))
+
+    @property
+    def are_massive(self) -> Array:
+        return np.asarray(self.peaks > _MASSIVE * np.median(self.peaks))
+
     def many_rows(self) -> Iterator[Array]:
         """Those on the shelf, in some large pieces."""
         for start in range(0, len(self.shelved), _POOLED_AT_ONCE):
@@ -62,7 +74,8 @@ class Channels:
         few, many = (rows[np.linspace(0, len(rows) - 1, min(n, len(rows))).astype(int)] for n in (sampled, shelved))
         waiting = (shelf.put(many.astype(DType.BFLOAT16.numpy)),) if shelved else ()
         alike = np.einsum("ij,ij", rows[:-1], rows[1:], dtype=np.float64) / (moments[1].sum() * len(rows) or 1)
-        return cls(len(rows), 1, rows.min(0), rows.max(0), *moments, few, waiting, not is_finite.all(), float(alike))
+        ends = (low := rows.min(0)), (high := rows.max(0)), np.maximum(high, -low)
+        return cls(len(rows), 1, *ends, *moments, few, waiting, not is_finite.all(), float(alike))
 
     @classmethod
     def pooled(cls, parts: Sequence["Channels"]) -> "Channels":
@@ -72,6 +85,7 @@ class Channels:
             sum(part.runs for part in parts),
             np.min([part.low for part in parts], 0),
             np.max([part.high for part in parts], 0),
+            np.min([part.least_peaks for part in parts], 0),
             np.average([part.mean for part in parts], 0, counts),
             np.average([part.mean_square for part in parts], 0, counts),
             np.concatenate([part.sample for part in parts]),

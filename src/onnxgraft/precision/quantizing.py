@@ -49,10 +49,7 @@ def quantize_model(
     """`say` is told how far the work is. `sampled` are the feeds, if they are already made of the request's."""
     model = _widened(source, target := target_of(request))
     is_for_npu = isinstance(target, Npu)
-    writer = None if is_for_npu or request.to == "float16" else Decoder.writing_alone(model.copy())
-    if writer:
-        for copy in (model, writer.model):
-            writer.tokens.name_lengths_apart(copy)
+    writer = None if is_for_npu or request.to == "float16" else _writer(model)
     is_compact = writer is not None and (request.to == "int4" or request.max_size is not None)
     wants_own_text = writer is not None and (is_compact or request.feed is None) and has_runtime()
     budget = budget_of(request, is_language=is_compact)
@@ -128,6 +125,14 @@ def usual_size(source: Model, request: Request) -> int:
     base = _base(model, request.to, CPU, None, 0, None, is_compact=False)
     narrowing = _narrowing(base, request.to, CPU, None, is_compact=False)
     return narrowing.built((0,) * len(narrowing.ladders)).bytes_when_saved(request.external_data)
+
+
+def _writer(model: Model) -> Decoder | None:
+    """A copy of a language model, once its lengths have names of their own."""
+    if not (found := Decoder.writing_alone(model)):
+        return None
+    found.tokens.name_lengths_apart()
+    return Decoder.writing_alone(model.copy())
 
 
 def _own_texts(writer: Decoder, count: int, say: Callable[[str], None]) -> list[list[int]]:

@@ -13,7 +13,7 @@ from onnxgraft.targets import TARGETS, Npu, Target
 
 BUDGETS = {"int8": 0.05, "int4": 0.2, "float16": 0.01}
 # For int4. It is about a KL divergence of 0.07.
-_BUDGET_OF_LANGUAGE = 0.13
+BUDGET_OF_LANGUAGE = 0.13
 
 
 class Request(NamedTuple):
@@ -57,7 +57,7 @@ def require_no_measuring(request: Request) -> None:
 def budget_of(request: Request, *, is_language: bool = False) -> float:
     if request.to not in BUDGETS:
         raise GraftError(f"cannot quantise to {request.to!r}: choose {', '.join(BUDGETS)}")
-    usual = _BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
+    usual = BUDGET_OF_LANGUAGE if is_language and request.to == "int4" else BUDGETS[request.to]
     require_budget(budget := usual if request.max_error is None else request.max_error)
     return budget
 

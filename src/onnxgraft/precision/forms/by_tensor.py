@@ -7,6 +7,8 @@ from onnxgraft.precision.forms.dynamic import Dynamic, Levels
 
 # With fewer, there may be outliers that the feed has not shown, and one scale would be too rough for them.
 _LEAST_ROWS = 128
+# Peaks come and go if they differ by so many times between samples.
+_ERRATIC = 4
 
 
 class ByTensor(Dynamic):
@@ -17,6 +19,8 @@ class ByTensor(Dynamic):
             return "too little of its input was seen to trust one scale"
         if fit.channels.has_non_finite:
             return "NaN or infinity in one row would spoil all"
+        if (fit.channels.are_massive & (fit.channels.peaks > _ERRATIC * fit.channels.least_peaks)).any():
+            return "some samples make a channel huge, and others may do so with one that the feed has not shown"
         if any(use.x in fit.setting.uneven for use in fit.layer.multiplying):
             return "a loud item would drown the others of its batch"
         return super().declines(fit)

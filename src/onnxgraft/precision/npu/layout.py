@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from onnxgraft.ir import DType, Node, Value
 from onnxgraft.measuring.values import bytes_in
@@ -63,14 +63,18 @@ class Group:
 
 class Layout:
     def __init__(
-        self, nodes: Sequence[Node], target: Npu, observe: Callable[[list[Value]], Mapping[Value, Histogram]]
+        self,
+        nodes: Sequence[Node],
+        target: Npu,
+        observe: Callable[[list[Value]], Mapping[Value, Histogram]],
+        of_unknown_level: Container[Value] = (),
     ) -> None:
         self.nodes, self._target = nodes, target
         # The nodes that stay in float, each with the reason.
         self.floating = {node: reason for node in nodes if (reason := self._objection(node))}
         ends = (value for node in nodes if has_fixed_sizes(node) for value in self.ends(node))
         varying = [value for value in dict.fromkeys(ends) if not value.const]
-        self.ranges = Ranges(nodes, observe(varying), _hands_on)
+        self.ranges = Ranges(nodes, observe(varying), _hands_on, of_unknown_level)
         for node in (node for node in nodes if node not in self.floating):
             if reason := next(filter(None, map(self._why_no_scale, self.ends(node))), ""):
                 self.floating[node] = reason

@@ -17,6 +17,7 @@ from onnxgraft.precision.fit import Setting
 from onnxgraft.precision.half_limits import fits_half, needing_float
 from onnxgraft.precision.keeping import unmarked
 from onnxgraft.precision.layers import Left
+from onnxgraft.precision.levels import of_unknown_level
 from onnxgraft.precision.npu.balancing import balance
 from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Group, Layout, data_of, has_fixed_sizes, is_mover
@@ -96,7 +97,10 @@ class NpuNarrowing:
         self._base = base = twin.finished()
         self._typed, self._target = typed(base), target
         self._layout = layout = Layout(
-            self._typed.graph.nodes, target, lambda values: histograms(self._typed, base, values, reference)
+            self._typed.graph.nodes,
+            target,
+            lambda values: histograms(self._typed, base, values, reference),
+            of_unknown_level(self._typed, reference),
         )
         setting = Setting(target, observed(self._typed, base, _ROWS_FOR_FEEDBACK), (), {})
         self._weights = Weights.all_of((node for node in layout.nodes if node not in layout.floating), setting)
@@ -131,8 +135,11 @@ class NpuNarrowing:
 
     def _needs_16_bits(self, group: Group) -> bool:
         """The feed shows what a last bit does near a pole, a step or a rare peak only by chance."""
+        ranges = self._layout.ranges
         delicate = {x for node in group.nodes for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE)}
-        is_delicate = any(x in delicate or x in self._layout.ranges.before_rare_peaks for x in group.values)
+        is_delicate = any(
+            x in delicate or x in ranges.before_rare_peaks or x in ranges.of_unknown_level for x in group.values
+        )
         return is_delicate or not all(self._target.takes(x, 8) for x in group.movers)
 
     def _ladder_of_weights(self, weights: Weights) -> Ladder:

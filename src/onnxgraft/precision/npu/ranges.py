@@ -1,7 +1,7 @@
 """The span that each value's codes must cover: what the feed shows, less what makes no difference to its readers."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
 
 # Other inputs reach further than the feed, so this share of a span is added at both ends.
 _HEADROOM = {8: 0.05, 16: 0.1}
+# Where the feed does not show how loud an input can be, 4 of 16 bits are for louder ones.
+_LOUDER = 16
 # A little short of 1, which would take a step of 16 bits that is twice as large.
 _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
 # In it, 1 is a whole number of steps.
@@ -40,9 +42,13 @@ class Ranges:
     """`hands_on` says whether a node's results are some of the numbers of this operand."""
 
     def __init__(
-        self, nodes: Sequence[Node], seen: Mapping[Value, Histogram], hands_on: Callable[[Node, Value], bool]
+        self,
+        nodes: Sequence[Node],
+        seen: Mapping[Value, Histogram],
+        hands_on: Callable[[Node, Value], bool],
+        of_unknown_level: Container[Value],
     ) -> None:
-        self._seen, self._hands_on = seen, hands_on
+        self._seen, self._hands_on, self.of_unknown_level = seen, hands_on, of_unknown_level
         # The values that hold a mask, each with its span; and the noughts and ones from which masks are made.
         self._masks: dict[Value, Span] = {}
         self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
@@ -143,6 +149,8 @@ class Ranges:
         expected = self._seen[value].expected(needed)
         if not math.isfinite(expected.width):
             return expected
+        if value in self.of_unknown_level:
+            return Span(*(_LOUDER * end for end in expected.widened(_HEADROOM[16]))).within(needed)
         if bits > 8 or value in self._ranked:
             return expected.widened(_HEADROOM[bits]).within(needed)
         return self._seen[value].closest(needed)
