@@ -298,9 +298,18 @@ def test_an_input_that_comes_at_any_level_gets_no_fixed_scales(gains, kind):
 @pytest.mark.parametrize("gains", [(1,), (1, 1.1), (1, 1.2, 0.9)])
 @pytest.mark.filterwarnings("ignore:with one sample")
 def test_a_few_samples_may_be_alike_by_chance(gains):
-    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES), gains, strict=False)]
+    peaking = (feed["x"] / abs(feed["x"]).max() for feed in feeds(*IMAGES))
+    samples = [{"x": x * gain} for x, gain in zip(peaking, gains, strict=False)]
     result = checked(model := residual_network(), feed=samples)
     assert error_of(result, model, [{"x": feed["x"] * 8} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
+
+
+def test_a_mask_that_is_the_same_in_all_samples_has_a_limit():
+    text = """(float[N,32,H,W] x, float[N,1,H,W] mask) => (float[N,32,H,W] y) { m = Mul(x, mask)
+        a = Conv<pads=[1,1,1,1]>(m, w0)  r = Relu(a)  y = Conv<pads=[1,1,1,1]>(r, w1) }"""
+    model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3))
+    samples = [feed | {"mask": np.ones_like(feed["x"][:, :1])} for feed in feeds(*IMAGES)]
+    assert "QuantizeLinear" in operators(checked(model, feed=samples, max_error=0.9))
 
 
 def test_a_huge_channel_in_some_samples_warns_of_others():

@@ -452,8 +452,38 @@ def test_the_rows_of_a_single_matrix_stay_in_place(body, shape, runtime):
     assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize(("rows", "seen"), [(16, [16, 1, 24]), (12, [1, 12, 24])])
+def test_only_a_matrix_that_the_npu_would_mix_is_turned(rows, seen):
+    model = with_weights(f"(float[1,{rows},24] x) => (float[1,{rows},24] y) {{ t = Tanh(x)  y = Mul(t, x) }}")
+    graph = onnx.shape_inference.infer_shapes(for_npu(model, feeds("x", (1, rows, 24)))).graph
+    [name] = next(node.output for node in graph.node if node.op_type == "Tanh")
+    assert [size.dim_value for x in graph.value_info if x.name == name for size in x.type.tensor_type.shape.dim] == seen
+
+
+@pytest.mark.parametrize(("budget", "is_apart"), [(0.004, True), (0.2, False)])
+def test_an_output_of_16_bits_is_not_one_of_several_results(budget, is_apart):
+    result = for_npu(*ELSEWHERE["ends in a MaxPool"], max_error=budget)
+    assert ("Reshape" in operators(result)) == is_apart
+
+
+def test_a_few_numbers_may_come_at_any_level_too():
+    model = with_weights("(float[1,48] x) => (float[1,64] y) { y = MatMul(x, w) }", w=(48, 64))
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds("x", (1, 48)), (1, 0.3, 0.8, 0.5), strict=False)]
+    louder = [{"x": feed["x"] * 3} for feed in feeds("x", (1, 48), seed="unseen")]
+    assert error_of(for_npu(model, samples), model, louder) < 0.05
+
+
+@pytest.mark.download
+def test_the_room_for_louder_inputs_leaves_a_product_of_two_its_digits():
+    text = "(float[1,64,64] x) => (float[1,64,64] y) { t = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, t) }"
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds("x", (1, 64, 64)), (1, 0.3, 0.8, 0.5), strict=False)]
+    [expected] = run(model := with_weights(text), samples[0])
+    [[got]] = in_the_emulator(for_npu(model, samples), samples[:1])
+    assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("gains", [(1, 0.5, 0.9, 0.6), (1,)])
-@pytest.mark.parametrize("later", [10, 0.3])
+@pytest.mark.parametrize("later", [4, 0.1])
 @pytest.mark.filterwarnings("ignore:with one sample")
 def test_an_input_that_comes_at_any_level_has_room_for_others(gains, later):
     samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES), gains, strict=False)]

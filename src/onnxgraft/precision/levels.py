@@ -18,10 +18,12 @@ _STEADY = 0.15
 # Fewer samples than so many must agree more closely, or they could do so by chance.
 _ENOUGH_SAMPLES, _CHANCE = 8, 0.05
 # An input with fewer numbers is mostly a setting.
-_LEAST_NUMBERS = 64
+_LEAST_NUMBERS = 8
 # A peak that so many samples reach exactly is a limit. Two may only be overlapping parts of one recording.
 _PROOF_OF_A_LIMIT = 3
 _MOST_COLOURS, _SHADES = 4, 256
+# A mask that is added to scores holds 0 and the negative of this, or less.
+_MASKING = 5e3
 
 
 def of_unknown_level(typed: Model, reference: Reference) -> set[Value]:
@@ -32,16 +34,16 @@ def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Val
     """Those that are always 0, sound, which comes at any volume, and those whose samples may do so too."""
     inputs, state = float_inputs(typed), set(pairs_of_state(typed).values())
     levels, shapes = {x: defaultdict[object, list[Array]](list) for x in inputs}, dict[Value, tuple[int, ...]]()
-    pictures = set(inputs)
+    limited = set(inputs)
     for feed, given in reference.given_inputs(reference.feeds):
         for x in inputs:
-            shapes[x] = np.shape(given[x.name])
+            shapes[x] = max(np.shape(given[x.name]), shapes.get(x, ()), key=math.prod)
             levels[x][feed].append(_peak_and_mean(given[x.name]))
-        pictures = {x for x in pictures if _is_picture(given[x.name])}
+        limited = {x for x in limited if _is_picture_or_mask(given[x.name])}
     for x in inputs:
         heard = [level for steps in levels[x].values() if (level := np.max(steps, 0)).any()]
         # A picture ends at white, and a state grows with the steps.
-        may_vary = x not in pictures and x.name not in state and math.prod(shapes[x]) >= _LEAST_NUMBERS
+        may_vary = x not in limited and x.name not in state and math.prod(shapes[x]) >= _LEAST_NUMBERS
         if not heard or may_be_sound(x, shapes[x]) or (may_vary and not _is_steady(heard)):
             yield x
 
@@ -52,16 +54,17 @@ def _peak_and_mean(numbers: Array) -> Array:
     return np.array([sizes.max(initial=0), sizes.sum() / (sizes.size or 1)])
 
 
-def _is_picture(numbers: Array) -> bool:
-    """However its few colours are normalised, each has few shades, which repeat."""
+def _is_picture_or_mask(numbers: Array) -> bool:
+    """However a picture's few colours are normalised, each has few shades, which repeat."""
+    if ((numbers == 0) | (numbers == 1) | (numbers < -_MASKING)).all():
+        return True
     colours = min(numbers.shape[-3], numbers.shape[-1]) if numbers.ndim > 2 else math.inf
     return colours <= _MOST_COLOURS and len(np.unique(numbers)) <= min(colours * _SHADES, numbers.size / 2)
 
 
 def _is_steady(levels: Iterable[Array]) -> bool:
     peaks, means = np.unique(list(levels), axis=0).T
-    # A mask ends at 1, and so does what is scaled by its peak.
-    has_limit = peaks.max() == 1 or (peaks == peaks.max()).sum() >= _PROOF_OF_A_LIMIT
+    has_limit = (peaks == peaks.max()).sum() >= _PROOF_OF_A_LIMIT
     if has_limit or len(peaks) == 1:
         return bool(has_limit)
     # The chance that n samples lie within a width goes with its power n - 1.

@@ -15,8 +15,8 @@ from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
 
 # Other inputs reach further than the feed, so this share of a span is added at both ends.
 _HEADROOM = {8: 0.05, 16: 0.1}
-# Where the feed does not show how loud an input can be, 4 of 16 bits are for louder ones.
-_LOUDER = 16
+# Where the feed does not show how loud an input can be, 2 of 16 bits are for louder ones.
+_LOUDER = 4
 # A little short of 1, which would take a step of 16 bits that is twice as large.
 _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
 # In it, 1 is a whole number of steps.
