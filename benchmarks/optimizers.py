@@ -74,6 +74,7 @@ def benchmark(name, folder, tools, rounds):
                 rows[tool] = min(rows.get(tool, figures), figures, key=lambda one: one["seconds"])
                 paths[tool] = str(target)
             else:
+                rows.pop(tool, None)
                 paths.pop(tool, None)
         for tool, figures in json.loads(module("results", name, json.dumps(paths))).items():
             rows[tool] |= figures

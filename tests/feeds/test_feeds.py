@@ -42,21 +42,42 @@ def test_a_folder_gives_its_arrays_and_sound_in_order(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:the model does not record")
-def test_sound_to_fit_a_model_to_is_not_resampled_to_a_guess(tmp_path):
+@pytest.mark.parametrize("shape", ["T", "N,T", "N,1,T"])
+def test_sound_to_fit_a_model_to_is_not_resampled_to_a_guess(tmp_path, shape):
     def heard(name):
         [feed] = sampled_feeds(onnxgraft.load(tmp_path / "m.onnx"), tmp_path / name, 8).feeds
-        return feed.inputs()["x"][0]
+        return feed.inputs()["x"].ravel()
 
-    model().save(tmp_path / "m.onnx")
+    model(f"float[{shape}] x").save(tmp_path / "m.onnx")
     for rate in (16000, 48000):
         soundfile.write(tmp_path / f"{rate}.wav", np.full(rate, 0.25), rate)
     assert heard("16000.wav").tolist() == [0.25] * 16000
     with pytest.raises(GraftError, match=r"48000\.wav: it has 48000 Hz") as caught:
         heard("48000.wav")
     advice = re.search("{.*}", str(caught.value))[0]
-    (tmp_path / "preprocessor_config.json").write_text(advice.replace("16000", "48000"))
+    (tmp_path / "preprocessor_config.json").write_text(advice.replace("RATE", "48000"))
     assert heard("48000.wav").tolist() == [0.25] * 48000
     assert len(heard("16000.wav")) == 48000
+    assert onnxgraft.run(tmp_path / "m.onnx", tmp_path / "16000.wav")["y"].size == 48000
+
+
+def test_the_rate_that_a_model_records_goes_before_one_beside_it(tmp_path):
+    (recording := model()).metadata["sample_rate"] = "8000"
+    recording.save(tmp_path / "m.onnx")
+    soundfile.write(tmp_path / "a.wav", np.zeros(16000), 16000)
+    (tmp_path / "preprocessor_config.json").write_text('{"sampling_rate": "48k"}')
+    assert onnxgraft.run(tmp_path / "m.onnx", tmp_path / "a.wav")["y"].size == 8000
+    model().save(tmp_path / "m.onnx")
+    with pytest.raises(GraftError, match=r"config\.json: sampling_rate must be a whole number"):
+        onnxgraft.run(tmp_path / "m.onnx", tmp_path / "a.wav")
+
+
+def test_results_that_are_filled_up_come_with_their_shapes(tmp_path):
+    for name, shape in (("a", (2, 3)), ("b", (1, 5))):
+        np.savez(tmp_path / name, x=np.ones(shape, np.float32))
+    outputs = onnxgraft.run(model(), tmp_path)
+    assert outputs["y"].sum(1).tolist() == outputs["y.shapes"].ravel().tolist() == [3, 3, 5]
+    assert list(outputs) == ["y", "y.shapes"]
 
 
 def test_messages_name_the_file_and_the_input(tmp_path):

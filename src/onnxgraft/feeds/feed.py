@@ -77,22 +77,22 @@ class Replay:
 
 def feeds_for(model: Model, feed: AnyFeed, ignoring: Container[str] = ()) -> list[Feed]:
     """Files are read when their turn comes. `ignoring` are arrays for inputs that the model no longer has."""
-    feeds = list(_Opener(model, ignoring, may_guess=True).feeds(feed))
+    feeds = list(_Opener(model, ignoring, may_guess_rate=True).feeds(feed))
     if not feeds:
         raise GraftError("`feed` is empty")
     return feeds
 
 
-def sampled_feeds(model: Model, feed: AnyFeed, most: int, *, is_for_fitting: bool = True) -> Sampled:
+def sampled_feeds(model: Model, feed: AnyFeed, most: int, *, may_guess_rate: bool = False) -> Sampled:
     """Any sound will do to run a model, but one that is fitted to sound of the wrong pitch comes out worse."""
-    if not (sampled := spread(_Opener(model, (), may_guess=not is_for_fitting).feeds(feed), most)).feeds:
+    if not (sampled := spread(_Opener(model, (), may_guess_rate=may_guess_rate).feeds(feed), most)).feeds:
         raise GraftError("`feed` is empty")
     return sampled
 
 
 class _Opener:
-    def __init__(self, model: Model, ignoring: Container[str], *, may_guess: bool) -> None:
-        self._intake, self._ignoring, self._may_guess = Intake(model), ignoring, may_guess
+    def __init__(self, model: Model, ignoring: Container[str], *, may_guess_rate: bool) -> None:
+        self._intake, self._ignoring, self._may_guess_rate = Intake(model), ignoring, may_guess_rate
 
     @functools.cached_property
     def _shelf(self) -> Shelf:
@@ -102,9 +102,9 @@ class _Opener:
     def _hearing(self) -> Intake:
         if self._intake.sound or not may_hear(self._intake) or extractor_of(self._intake):
             return self._intake
-        message = f"the model does not record its sample rate, so it gets sound at {_USUAL_RATE} Hz"
+        message = f"the model does not record its sample rate, so we assume {_USUAL_RATE} Hz"
         warnings.warn(message, GraftWarning, stacklevel=1)
-        return Intake(self._intake.model, _USUAL_RATE, may_resample=self._may_guess)
+        return Intake(self._intake.model, _USUAL_RATE, may_resample=self._may_guess_rate)
 
     def feeds(self, feed: AnyFeed) -> Iterator[Feed]:
         if isinstance(feed, bytes) or not isinstance(feed, Iterable | os.PathLike):

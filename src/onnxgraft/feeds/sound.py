@@ -44,8 +44,9 @@ def read_sound(
         for (rate, *_), frames in itertools.groupby(all_frames, _form):
             if rate != sample_rate and not may_resample:
                 raise GraftError(
-                    f"it has {rate} Hz, and the model does not record its own rate. Put that in a "
-                    'preprocessor_config.json beside it, as {"sampling_rate": 16000, "do_normalize": false}'
+                    f"it has {rate} Hz, and the model does not say which rate it takes. Write that into a "
+                    'preprocessor_config.json beside the model: {"sampling_rate": RATE}. In Python, open the model '
+                    "with onnxgraft.load(path)"
                 )
             blocks = _blocks(frames)
             mono = _first_channel(blocks, name) if channel is None and as_kaldi else (_mono(b, channel) for b in blocks)

@@ -74,7 +74,7 @@ def profiled(
     fix_sizes(model, {}, dims)
     for graph in model.graphs():
         graph.sort()
-    feeds = [] if feed is None else sampled_feeds(model, feed, _MOST_TIMED_FEEDS, is_for_fitting=False).feeds
+    feeds = [] if feed is None else sampled_feeds(model, feed, _MOST_TIMED_FEEDS, may_guess_rate=True).feeds
     if not has_runtime():
         inputs = feeds[0].inputs() if feeds else generated_feed(model, model, 1, 224)
         return _summed(typed(model, inputs), inputs, None, None, None)
