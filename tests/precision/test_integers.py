@@ -304,11 +304,13 @@ def test_a_few_samples_may_be_alike_by_chance(gains):
     assert error_of(result, model, [{"x": feed["x"] * 8} for feed in feeds(*IMAGES, seed="unseen")]) < 0.05
 
 
-def test_a_mask_that_is_the_same_in_all_samples_has_a_limit():
-    text = """(float[N,32,H,W] x, float[N,1,H,W] mask) => (float[N,32,H,W] y) { m = Mul(x, mask)
-        a = Conv<pads=[1,1,1,1]>(m, w0)  r = Relu(a)  y = Conv<pads=[1,1,1,1]>(r, w1) }"""
+@pytest.mark.parametrize(("applied", "low", "high"), [("Mul", 0, 1), ("Max", -1e9, 0)])
+def test_a_mask_that_is_the_same_in_all_samples_has_a_limit(applied, low, high):
+    text = f"""(float[N,32,H,W] x, float[W] mask) => (float[N,32,H,W] y) {{ m = {applied}(x, mask)
+        a = Conv<pads=[1,1,1,1]>(m, w0)  r = Relu(a)  y = Conv<pads=[1,1,1,1]>(r, w1) }}"""
     model = with_weights(text, w0=(32, 32, 3, 3), w1=(32, 32, 3, 3))
-    samples = [feed | {"mask": np.ones_like(feed["x"][:, :1])} for feed in feeds(*IMAGES)]
+    mask = np.float32([low] + [high] * (IMAGES[1][-1] - 1))
+    samples = [feed | {"mask": mask} for feed in feeds(*IMAGES)]
     assert "QuantizeLinear" in operators(checked(model, feed=samples, max_error=0.9))
 
 

@@ -473,13 +473,17 @@ def test_a_few_numbers_may_come_at_any_level_too():
     assert error_of(for_npu(model, samples), model, louder) < 0.05
 
 
-@pytest.mark.download
-def test_the_room_for_louder_inputs_leaves_a_product_of_two_its_digits():
-    text = "(float[1,64,64] x) => (float[1,64,64] y) { t = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, t) }"
-    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds("x", (1, 64, 64)), (1, 0.3, 0.8, 0.5), strict=False)]
-    [expected] = run(model := with_weights(text), samples[0])
-    [[got]] = in_the_emulator(for_npu(model, samples), samples[:1])
-    assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected)
+@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+def test_no_room_for_louder_inputs_costs_a_product_of_two_values_its_digits(runtime):
+    text = """(float[1,64,256] x) => (float[1,64,64] y) {
+        a = MatMul(x, w)  t = Transpose<perm=[0,2,1]>(x)  y = MatMul(a, t) }"""
+    model, given = with_weights(text, w=(256, 256)), feeds("x", (1, 64, 256), count=8)
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(given, (1, 0.15, 0.5, 0.2) * 2, strict=True)]
+    result = for_npu(model, samples)
+    assert not in_float(result)
+    for feed, got in zip(samples[:4], runtime(result, samples[:4]), strict=True):
+        [expected] = run(model, feed)
+        assert np.linalg.norm(got - expected) < 0.05 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("gains", [(1, 0.5, 0.9, 0.6), (1,)])

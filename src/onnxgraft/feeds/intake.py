@@ -7,29 +7,16 @@ from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from onnxgraft.audio.limits import require_count
-from onnxgraft.audio.preprocessors import CONFIG_NAME
-from onnxgraft.errors import GraftError, GraftWarning, about, did_you_mean
+from onnxgraft.errors import GraftError, GraftWarning, did_you_mean
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.arrays import out_of_range
 from onnxgraft.feeds.sound import Channel, read_sound
-from onnxgraft.interface.inputs import (
-    IVECTOR,
-    KALDI_KEY,
-    LENGTHS,
-    float_inputs,
-    lengths_input,
-    may_be_waveform,
-    required_inputs,
-)
-from onnxgraft.interface.sound import DETAILS_KEY, MAX_SAMPLE_RATE, Sound, require_float_samples, warn_if_unscaled
+from onnxgraft.interface.inputs import IVECTOR, KALDI_KEY, LENGTHS, lengths_input, may_be_waveform, required_inputs
+from onnxgraft.interface.sound import DETAILS_KEY, Sound, require_float_samples, warn_if_unscaled
 from onnxgraft.interface.state import Carried
 from onnxgraft.interface.streaming import METADATA_KEY
-from onnxgraft.io.settings import file_near, read_settings
 from onnxgraft.ir import Array, Value
 from onnxgraft.model import Model
-
-RATE_SETTING = "sampling_rate"
 
 Arrays: TypeAlias = Mapping[str, npt.ArrayLike]
 
@@ -64,7 +51,7 @@ class Intake:
     ) -> None:
         self._may_resample = may_resample
         self.model, self.sound, self.channel, self._driven = model, Sound.of(model), channel, driven
-        if sample_rate := sample_rate or (None if self.sound else _rate_beside(model)):
+        if sample_rate:
             self.sound = (self.sound or Sound(sample_rate))._replace(sample_rate=sample_rate)
         self.lengths = lengths_input(model)
         self.inputs = [v for v in required_inputs(model) if v is not self.lengths and v.name not in driven]
@@ -203,17 +190,6 @@ class Intake:
             self._has_warned_of_length, seconds = True, self.sound.max_samples / self.sound.sample_rate
             message = f"the model hears only the first {seconds:.3g} s of a sound: cut longer ones into pieces"
             warnings.warn(message, GraftWarning, stacklevel=1)
-
-
-def _rate_beside(model: Model) -> int | None:
-    """From settings that hold nothing else. Those of a feature extractor say more."""
-    takes_waveform = any(map(may_be_waveform, float_inputs(model)[:1]))
-    path = file_near(model.origin, CONFIG_NAME) if takes_waveform else None
-    if not path or (settings := read_settings(path)).keys() != {RATE_SETTING}:
-        return None
-    with about(path):
-        require_count(RATE_SETTING, settings[RATE_SETTING], MAX_SAMPLE_RATE)
-    return int(settings[RATE_SETTING])
 
 
 def require_fit(array: Array, value: Value) -> None:

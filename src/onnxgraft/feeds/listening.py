@@ -11,7 +11,7 @@ import numpy as np
 from onnxgraft.audio.prepending import feeding
 from onnxgraft.audio.preprocessors import CONFIG_NAME, preprocessor
 from onnxgraft.errors import GraftError, about
-from onnxgraft.feeds.intake import RATE_SETTING, Intake, Steps
+from onnxgraft.feeds.intake import Intake, Steps
 from onnxgraft.interface.inputs import may_be_waveform
 from onnxgraft.interface.state import Carried, first_state, pairs_of_state
 from onnxgraft.interface.streaming import Description
@@ -26,7 +26,7 @@ _RATES = ("sr", "sample_rate", "sampling_rate")
 def extractor_of(intake: Intake) -> Path | None:
     """The settings of the feature extractor through which a model hears."""
     path = file_near(intake.model.origin, CONFIG_NAME)
-    if intake.hears_as_told or not path or RATE_SETTING not in (settings := read_settings(path)) or len(settings) == 1:
+    if intake.hears_as_told or not path or "sampling_rate" not in (settings := read_settings(path)):
         return None
     floats = [value for value in intake.inputs if value.dtype and value.dtype.is_float]
     takes_waveform = bool(floats) and floats[0].shape is not None and may_be_waveform(floats[0])

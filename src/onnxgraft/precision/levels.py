@@ -43,8 +43,8 @@ def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Val
     for x in inputs:
         heard = [level for steps in levels[x].values() if (level := np.max(steps, 0)).any()]
         # A picture ends at white, and a state grows with the steps.
-        may_vary = x not in limited and x.name not in state and math.prod(shapes[x]) >= _LEAST_NUMBERS
-        if not heard or may_be_sound(x, shapes[x]) or (may_vary and not _is_steady(heard)):
+        may_vary = x not in limited and math.prod(shapes[x]) >= _LEAST_NUMBERS
+        if not heard or (x.name not in state and (may_be_sound(x, shapes[x]) or (may_vary and not _is_steady(heard)))):
             yield x
 
 

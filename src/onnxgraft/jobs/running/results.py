@@ -74,7 +74,7 @@ class Result(NamedTuple):
 
 
 def joined(results: Iterator[Result]) -> Result:
-    """One after another along the first axis, with zeros after the shorter ones and their shapes. They wait on disk."""
+    """One after another along the first axis, with zeros after the shorter ones. They wait on disk."""
     first = next(results)
     if (second := next(results, None)) is None:
         return first
@@ -87,17 +87,14 @@ def joined(results: Iterator[Result]) -> Result:
         for shape, read in parts[name]:
             yield np.pad(read().reshape(shape), [(0, 0), *((0, a - b) for a, b in zip(sizes, shape[1:], strict=True))])
 
-    tensors, own_shapes = {}, {}
+    tensors = {}
     for name, blocks in first.outputs.items():
         if len({len(shape) for shape, _ in parts[name]}) == 1 and blocks.dtype.kind != "U":
             lengths, *others = zip(*(shape for shape, _ in parts[name]), strict=True)
             sizes = list(map(max, others))
             tensors[name] = Blocks((sum(lengths), *sizes), blocks.dtype, filled_up(name, sizes))
-            if any(len(set(axis)) > 1 for axis in others):
-                own_shapes[f"{name}.shapes"] = Blocks.of(np.repeat(np.array(others, np.int64).T, lengths, 0))
     lists = ((name, [read() for _, read in found]) for name, found in parts.items() if name not in tensors)
-    # The model's own outputs keep their places and their names.
-    return Result(tensors | own_shapes | tensors, False, tuple(lists))
+    return Result(tensors, False, tuple(lists))
 
 
 # Takes a key and its result, and says what it wrote.

@@ -53,6 +53,9 @@ class Ranges:
         self._masks: dict[Value, Span] = {}
         self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
         self._find_masks(nodes)
+        # In a product of two values, the NPU's own error grows with both their ranges, and no CPU shows it.
+        products = (node for node in nodes if node.op == "MatMul" and not any(x.const for x in node.inputs))
+        self._tight = set(traits.upstream((x for node in products for x in (*node.inputs, node.output)), Trait.MOVED))
         self._needed: dict[tuple[Value, int], Span] = {}
         # Those whose few largest numbers are the ones that count.
         self._ranked = set[Value]()
@@ -149,7 +152,7 @@ class Ranges:
         expected = self._seen[value].expected(needed)
         if not math.isfinite(expected.width):
             return expected
-        if value in self.of_unknown_level:
+        if value in self.of_unknown_level and value not in self._tight:
             return Span(*(_LOUDER * end for end in expected.widened(_HEADROOM[16]))).within(needed)
         if bits > 8 or value in self._ranked:
             return expected.widened(_HEADROOM[bits]).within(needed)
