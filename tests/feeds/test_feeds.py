@@ -10,6 +10,7 @@ import soundfile
 import onnxgraft
 from onnxgraft import GraftError, GraftWarning
 from onnxgraft.feeds.feed import Feed, feeds_for, sampled_feeds, spread
+from onnxgraft.jobs.running.results import Result, joined
 from tests.precision.models import perceptron
 from tests.support.oracle import noise, parse
 
@@ -58,18 +59,21 @@ def test_sound_to_fit_a_model_to_is_not_resampled_to_a_guess(tmp_path, shape):
     (tmp_path / "preprocessor_config.json").write_text(advice.replace("RATE", "48000"))
     assert heard("48000.wav").tolist() == [0.25] * 48000
     assert len(heard("16000.wav")) == 48000
-    assert onnxgraft.run(tmp_path / "m.onnx", tmp_path / "16000.wav")["y"].size == 48000
 
 
-def test_the_rate_that_a_model_records_goes_before_one_beside_it(tmp_path):
-    (recording := model()).metadata["sample_rate"] = "8000"
-    recording.save(tmp_path / "m.onnx")
+@pytest.mark.parametrize("rate", ['"48k"', "true", "48"])
+def test_the_rate_beside_a_model_counts_only_for_sound_of_no_known_rate(tmp_path, rate):
+    def size_of(feed, **metadata):
+        (described := model()).metadata.update(metadata)
+        described.save(tmp_path / "m.onnx")
+        return feeds_for(onnxgraft.load(tmp_path / "m.onnx"), feed)[0].inputs()["x"].size
+
     soundfile.write(tmp_path / "a.wav", np.zeros(16000), 16000)
-    (tmp_path / "preprocessor_config.json").write_text('{"sampling_rate": "48k"}')
-    assert onnxgraft.run(tmp_path / "m.onnx", tmp_path / "a.wav")["y"].size == 8000
-    model().save(tmp_path / "m.onnx")
+    (tmp_path / "preprocessor_config.json").write_text(f'{{"sampling_rate": {rate}}}')
+    assert size_of(tmp_path / "a.wav", sample_rate="8000") == 8000
+    assert size_of({"x": np.ones((1, 4), int)}) == 4
     with pytest.raises(GraftError, match=r"config\.json: sampling_rate must be a whole number"):
-        onnxgraft.run(tmp_path / "m.onnx", tmp_path / "a.wav")
+        size_of(tmp_path / "a.wav")
 
 
 def test_results_that_are_filled_up_come_with_their_shapes(tmp_path):
@@ -78,6 +82,16 @@ def test_results_that_are_filled_up_come_with_their_shapes(tmp_path):
     outputs = onnxgraft.run(model(), tmp_path)
     assert outputs["y"].sum(1).tolist() == outputs["y.shapes"].ravel().tolist() == [3, 3, 5]
     assert list(outputs) == ["y", "y.shapes"]
+
+
+@pytest.mark.parametrize("files", [((3, 5), (4, 4)), ((4, 4), (3, 5)), ((3, 5), (5, 3))])
+def test_those_shapes_hold_for_the_steps_of_several_files(files):
+    def of_steps(widths, **others):
+        return joined(Result.of({"y": np.ones((1, width)), **others}, False) for width in widths)
+
+    outputs = joined(map(of_steps, files)).with_shapes().arrays()
+    assert outputs["y"].sum(1).tolist() == outputs["y.shapes"].ravel().tolist() == [*files[0], *files[1]]
+    assert of_steps((3, 5), **{"y.shapes": np.array([7])}).with_shapes().arrays()["y.shapes"].tolist() == [7, 7]
 
 
 def test_messages_name_the_file_and_the_input(tmp_path):

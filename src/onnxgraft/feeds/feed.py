@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.intake import Arrays, Intake, Pieces, Steps
-from onnxgraft.feeds.listening import extractor_of
+from onnxgraft.feeds.listening import extractor_of, rate_beside
 from onnxgraft.feeds.readers import ARRAY, ARRAYS, SOUND, Source, labelled, may_hear, reader_for, require_suited
 from onnxgraft.feeds.recorded import recorded_in
 from onnxgraft.feeds.sample_folders import samples_in
@@ -100,7 +100,11 @@ class _Opener:
 
     @functools.cached_property
     def _hearing(self) -> Intake:
-        if self._intake.sound or not may_hear(self._intake) or extractor_of(self._intake):
+        if self._intake.sound or not may_hear(self._intake):
+            return self._intake
+        if rate := rate_beside(self._intake.model):
+            return Intake(self._intake.model, rate)
+        if extractor_of(self._intake):
             return self._intake
         message = f"the model does not record its sample rate, so we assume {_USUAL_RATE} Hz"
         warnings.warn(message, GraftWarning, stacklevel=1)

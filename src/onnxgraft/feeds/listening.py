@@ -8,10 +8,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from onnxgraft.audio.limits import require_count
 from onnxgraft.audio.prepending import feeding
 from onnxgraft.audio.preprocessors import CONFIG_NAME, preprocessor
 from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds.intake import Intake, Steps
+from onnxgraft.feeds.resampling import RATES
 from onnxgraft.interface.inputs import may_be_waveform
 from onnxgraft.interface.state import Carried, first_state, pairs_of_state
 from onnxgraft.interface.streaming import Description
@@ -20,17 +22,28 @@ from onnxgraft.ir import Array, Value
 from onnxgraft.model import Model
 from onnxgraft.runtime.session import Session
 
-_RATES = ("sr", "sample_rate", "sampling_rate")
+_RATE_SETTING = "sampling_rate"
+_RATE_INPUTS = ("sr", "sample_rate", _RATE_SETTING)
 
 
 def extractor_of(intake: Intake) -> Path | None:
     """The settings of the feature extractor through which a model hears."""
     path = file_near(intake.model.origin, CONFIG_NAME)
-    if intake.hears_as_told or not path or "sampling_rate" not in (settings := read_settings(path)):
+    if intake.hears_as_told or not path or _RATE_SETTING not in (settings := read_settings(path)):
         return None
     floats = [value for value in intake.inputs if value.dtype and value.dtype.is_float]
     takes_waveform = bool(floats) and floats[0].shape is not None and may_be_waveform(floats[0])
-    return path if floats and (not takes_waveform or settings.get("feature_size", 1) == 1) else None
+    makes_waveform = len(settings) > 1 and settings.get("feature_size", 1) == 1
+    return path if floats and (not takes_waveform or makes_waveform) else None
+
+
+def rate_beside(model: Model) -> int | None:
+    """From settings that hold nothing else, and so describe no feature extractor."""
+    if not (path := file_near(model.origin, CONFIG_NAME)) or (found := read_settings(path)).keys() != {_RATE_SETTING}:
+        return None
+    with about(path):
+        require_count(_RATE_SETTING, found[_RATE_SETTING], RATES[-1], RATES[0])
+    return int(found[_RATE_SETTING])
 
 
 def state_of(intake: Intake) -> dict[str, Value]:
@@ -70,7 +83,7 @@ class Listener:
         name, stream, sound = self._names[0], self._stream, self._hearing.sound
         [value] = (x for x in self._intake.inputs if x.name == name)
         pieces = _pieces(inputs[name], value, stream.chunk_size if stream else None)
-        rates = [x for x in self._intake.inputs if x.name in _RATES]
+        rates = [x for x in self._intake.inputs if x.name in _RATE_INPUTS]
         if rates and not isinstance((value.shape or (None,))[-1], int):
             raise GraftError("the model does not say how long its pieces of sound must be; use `onnxgraft record`")
         others = {x.name: np.full([1] * len(x.shape or ()), round(sound.sample_rate)) for x in rates if sound}

@@ -38,7 +38,7 @@ def run(
     check_arguments(run, locals() | {"feed": ""})
     runner = runner_for(opened(model), Settings(sample_rate, channel, threads, providers))
     if isinstance(feed, str | os.PathLike):
-        return runner.file(os.fspath(feed)).arrays()
+        return runner.file(os.fspath(feed)).with_shapes().arrays()
     if isinstance(feed, Mapping):
         return runner.result(feed).arrays()
     if (array := np.asarray(feed)).dtype == object:

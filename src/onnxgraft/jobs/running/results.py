@@ -9,7 +9,7 @@ import sys
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -45,6 +45,8 @@ class Result(NamedTuple):
     single: bool
     # Sequences and maps, which no file can hold.
     others: tuple[tuple[str, Any], ...] = ()
+    # For each output that is filled up with zeros, the shapes that its items had before.
+    own_shapes: Mapping[str, Array] = {}
 
     @classmethod
     def of(cls, outputs: dict[str, Any], single: bool) -> "Result":
@@ -58,6 +60,11 @@ class Result(NamedTuple):
         }
         return whole | dict(self.others)
 
+    def with_shapes(self) -> "Result":
+        """As further outputs, unless the model has such a name itself."""
+        shapes = {f"{name}.shapes": Blocks.of(sizes) for name, sizes in self.own_shapes.items()}
+        return self._replace(outputs=self.outputs | {key: x for key, x in shapes.items() if key not in self.outputs})
+
     def for_a_file(self) -> dict[str, Blocks]:
         if not self.outputs:
             raise GraftError("no output of the model is a tensor")
@@ -70,6 +77,9 @@ class Result(NamedTuple):
         if len(self.outputs) > 1 and warn:
             advice = "an .npz file would hold them all"
             warnings.warn(f"of the outputs, only {name!r} is written; {advice}", GraftWarning, stacklevel=1)
+        if name in self.own_shapes and warn:
+            message = "shorter results are filled up with zeros; an .npz file would also hold their shapes"
+            warnings.warn(message, GraftWarning, stacklevel=1)
         return blocks._replace(shape=blocks.shape[1:]) if unbatched and blocks.shape[:1] == (1,) else blocks
 
 
@@ -79,22 +89,27 @@ def joined(results: Iterator[Result]) -> Result:
     if (second := next(results, None)) is None:
         return first
     shelf, parts = Shelf(), defaultdict[str, list[tuple[tuple[int, ...], Callable[[], Any]]]](list)
+    items = defaultdict[str, list[Array]](list)
     for result in itertools.chain((first, second), results):
         for name, data in result.arrays().items():
-            parts[name].append((np.atleast_1d(data).shape if name in result.outputs else (), shelf.put(data)))
+            parts[name].append((shape := np.atleast_1d(data).shape if name in result.outputs else (), shelf.put(data)))
+            if shape[1:]:
+                items[name].append(result.own_shapes.get(name, np.broadcast_to(shape[1:], (shape[0], len(shape) - 1))))
 
     def filled_up(name: str, sizes: list[int]) -> Iterator[Array]:
         for shape, read in parts[name]:
             yield np.pad(read().reshape(shape), [(0, 0), *((0, a - b) for a, b in zip(sizes, shape[1:], strict=True))])
 
-    tensors = {}
+    tensors, own_shapes = {}, {}
     for name, blocks in first.outputs.items():
         if len({len(shape) for shape, _ in parts[name]}) == 1 and blocks.dtype.kind != "U":
             lengths, *others = zip(*(shape for shape, _ in parts[name]), strict=True)
             sizes = list(map(max, others))
             tensors[name] = Blocks((sum(lengths), *sizes), blocks.dtype, filled_up(name, sizes))
+            if any((shapes != sizes).any() for shapes in items[name]):
+                own_shapes[name] = np.concatenate(items[name])
     lists = ((name, [read() for _, read in found]) for name, found in parts.items() if name not in tensors)
-    return Result(tensors, False, tuple(lists))
+    return Result(tensors, False, tuple(lists), own_shapes)
 
 
 # Takes a key and its result, and says what it wrote.
@@ -126,7 +141,7 @@ def writing(target: str, *, many: bool) -> Iterator[Write]:
         if suffix == ".npy":
             yield lambda _, result: _write_npy(file, result.first(unbatched=result.single))
         else:
-            yield lambda _, result: _write_npz(file, result.for_a_file())
+            yield lambda _, result: _write_npz(file, result.with_shapes().for_a_file())
 
 
 def _write_npy(file: IO[bytes], blocks: Blocks) -> str:
