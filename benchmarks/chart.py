@@ -62,7 +62,8 @@ def _chart(points, lines, named, titles, errors, across):
     parts += [text(x(point.across) + 9, y(point.error) + 4, point.name) for point in named if point.name]
     tools = _grouped(points, lambda point: point.tool)
     for number, (own, colour) in enumerate(zip(tools, COLOURS, strict=False)):
-        parts.append(text(RIGHT - 160 * (len(tools) - number), 20, f"● {own[0].tool}", colour=colour))
+        width = sum(8 * len(later[0].tool) + 24 for later in tools[number:])
+        parts.append(text(RIGHT - width, 20, f"● {own[0].tool}", colour=colour))
         parts += [f'<circle cx="{x(point.across)}" cy="{y(point.error)}" r="5" fill="{colour}"/>' for point in own]
     frame = f'viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" font-family="sans-serif" font-size="13"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>'
