@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import soundfile
 
-from onnxgraft import GraftError, GraftWarning, compare, load, quantize
+from onnxgraft import GraftError, GraftWarning, quantize
 from onnxgraft.precision.scheme import Feedback, Scheme
 from tests.precision.models import (
     WIDTH,
@@ -313,19 +312,6 @@ def test_a_mask_that_is_the_same_in_all_samples_has_a_limit(applied, low, high):
     mask = np.float32([low] + [high] * (IMAGES[1][-1] - 1))
     samples = [feed | {"mask": mask} for feed in feeds(*IMAGES)]
     assert "QuantizeLinear" in operators(checked(model, feed=samples, max_error=0.9))
-
-
-def test_two_sounds_show_the_level_of_their_logarithmic_features(tmp_path):
-    text = """(float[1,80,3000] x) => (float[1,64,3000] y) {
-        a = Conv<pads=[1,1]>(x, w0)  r = Relu(a)  y = Conv<pads=[1,1]>(r, w1) }"""
-    onnx.save(with_weights(text, w0=(64, 80, 3), w1=(64, 64, 3)), tmp_path / "m.onnx")
-    (tmp_path / "preprocessor_config.json").write_text('{"feature_extractor_type": "Whisper", "sampling_rate": 16000}')
-    clips = [tmp_path / f"{volume}.wav" for volume in (0.03, 0.02, 0.1)]
-    for clip in clips:
-        soundfile.write(clip, noise(clip.name, (80000,), np.float32).clip(-4, 4) * float(clip.stem), 16000)
-    result = quantize(model := load(tmp_path / "m.onnx"), feed=clips[:2], max_error=0.9)
-    assert "QuantizeLinear" in [node.op for node in result.walk()]
-    assert compare(model, result, feed=clips[2], max_error=0.05)
 
 
 def test_a_huge_channel_in_some_samples_warns_of_others():

@@ -34,8 +34,6 @@ class Feed(NamedTuple):
     kind: Hashable = None
     # For a part of a pipeline: the inputs that are otherwise, once the parts before it are quantised.
     handed_on: Callable[[], dict[str, Any]] = dict
-    # Whether a feature extractor has made it from sound.
-    is_extracted: bool = False
 
     @classmethod
     def of(cls, label: str, inputs: Callable[[], dict[str, Any]]) -> "Feed":
@@ -144,8 +142,7 @@ class _Opener:
                 require_suited(self._intake, reader, str(file))
             intake = self._hearing if reader is SOUND else self._intake
             for source in reader.sources(intake, str(file), False):
-                feed = self._feed(intake, source, is_slow=reader not in (ARRAYS, ARRAY))
-                yield feed._replace(is_extracted=reader is SOUND and bool(intake.once(extractor_of)))
+                yield self._feed(intake, source, is_slow=reader not in (ARRAYS, ARRAY))
 
     def _feed(self, intake: Intake, source: Source, *, is_slow: bool = False) -> Feed:
         """What `is_slow` to read is read once, and then waits on disk."""

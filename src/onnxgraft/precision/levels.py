@@ -35,8 +35,6 @@ def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Val
     inputs, state = float_inputs(typed), set(pairs_of_state(typed).values())
     levels, shapes = {x: defaultdict[object, list[Array]](list) for x in inputs}, dict[Value, tuple[int, ...]]()
     limited = set(inputs)
-    # An extractor gives logarithms or normalises, so a volume that the samples miss does not multiply its features.
-    enough = 2 if all(feed.is_extracted for feed in reference.feeds) else _ENOUGH_SAMPLES
     for feed, given in reference.given_inputs(reference.feeds):
         for x in inputs:
             shapes[x] = max(np.shape(given[x.name]), shapes.get(x, ()), key=math.prod)
@@ -46,8 +44,7 @@ def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Val
         heard = [level for steps in levels[x].values() if (level := np.max(steps, 0)).any()]
         # A picture ends at white, and a state grows with the steps.
         may_vary = x not in limited and math.prod(shapes[x]) >= _LEAST_NUMBERS
-        is_unsteady = may_vary and bool(heard) and not _is_steady(heard, enough)
-        if not heard or (x.name not in state and (may_be_sound(x, shapes[x]) or is_unsteady)):
+        if not heard or (x.name not in state and (may_be_sound(x, shapes[x]) or (may_vary and not _is_steady(heard)))):
             yield x
 
 
@@ -65,11 +62,11 @@ def _is_picture_or_mask(numbers: Array) -> bool:
     return colours <= _MOST_COLOURS and len(np.unique(numbers)) <= min(colours * _SHADES, numbers.size / 2)
 
 
-def _is_steady(levels: Iterable[Array], enough: int) -> bool:
+def _is_steady(levels: Iterable[Array]) -> bool:
     peaks, means = np.unique(list(levels), axis=0).T
     has_limit = (peaks == peaks.max()).sum() >= _PROOF_OF_A_LIMIT
     if has_limit or len(peaks) == 1:
         return bool(has_limit)
     # The chance that n samples lie within a width goes with its power n - 1.
-    narrower = min(_CHANCE ** (1 / (len(peaks) - 1) - 1 / (enough - 1)), 1)
+    narrower = min(_CHANCE ** (1 / (len(peaks) - 1) - 1 / (_ENOUGH_SAMPLES - 1)), 1)
     return bool(min(np.log(peaks).std(), np.log(means).std()) <= _STEADY * narrower)
