@@ -67,6 +67,12 @@ class Writer:
             if x in self._layout.group_of and 0 < (floor := floor_of(x)) < self._grid(x, 16).step:
                 yield place, floor
 
+    def _misread_parts(self, node: Node) -> Iterator[int]:
+        """A Concat does not rescale a part that was only moved since it left the CPU, so an idle Max comes between."""
+        for place, x in enumerate(node.inputs if node.op == "Concat" and data_of(node) else ()):
+            if any(source.producer in self._plan.on_cpu for source in traits.upstream([x], Trait.MOVED)):
+                yield place
+
     def _apart(self, output: Value) -> Value:
         value, grid = self._now[output], self._grids.get(output)
         # OpenVINO drops pairs of 16 bits, and cannot give the output's name to one of a node's several results.
@@ -136,6 +142,9 @@ class Writer:
         for place, _ in self._lost_floors(node):
             grid = wanted[node.inputs[place]]
             operands[place] = _limited(op, operands[place], grid, Span(grid.step, math.inf))
+        for place in self._misread_parts(node) if bits == 16 else ():
+            grid = wanted[node.inputs[place]]
+            operands[place] = _limited(op, operands[place], grid, Span(grid.span.low, math.inf))
         if bits == 16 and Npu.fuses_wrongly(node):
             operands[0] = rounded(op, operands[0], wanted[data[0]]._replace(zero=wanted[data[0]].zero ^ 1))
         if own and (node in self._weights or node.op == "MatMul"):
