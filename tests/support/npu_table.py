@@ -209,7 +209,7 @@ def agrees(draft, bits):
     seen = {value: Histogram() for value in floats_of([*known.graph.inputs, *known.graph.outputs])}
     for value, histogram in seen.items():
         histogram.add(arrays[value.name].ravel())
-    layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen), Twin(known, draft.model)
+    layout, twin = Layout(nodes := known.graph.nodes, target, lambda _: seen, ()), Twin(known, draft.model)
     weights = Weights.all_of(nodes, Setting(target, NOTHING_OBSERVED, (), {}))
     Writer(twin, layout, weights, Plan(dict.fromkeys(nodes * (bits != FLOATS), bits), (), ())).write()
     result = _among_integers(twin.finished(), bits)

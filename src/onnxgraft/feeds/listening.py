@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,7 @@ from onnxgraft.audio.preprocessors import CONFIG_NAME, preprocessor
 from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds.intake import Intake, Steps
 from onnxgraft.feeds.resampling import RATES
-from onnxgraft.interface.inputs import may_be_waveform
+from onnxgraft.interface.inputs import float_inputs, may_be_waveform
 from onnxgraft.interface.state import Carried, first_state, pairs_of_state
 from onnxgraft.interface.streaming import Description
 from onnxgraft.io.settings import file_near, read_settings
@@ -31,19 +31,23 @@ def extractor_of(intake: Intake) -> Path | None:
     path = file_near(intake.model.origin, CONFIG_NAME)
     if intake.hears_as_told or not path or _RATE_SETTING not in (settings := read_settings(path)):
         return None
-    floats = [value for value in intake.inputs if value.dtype and value.dtype.is_float]
+    floats = [value for value in float_inputs(intake.model) if value in intake.inputs]
     takes_waveform = bool(floats) and floats[0].shape is not None and may_be_waveform(floats[0])
-    makes_waveform = len(settings) > 1 and settings.get("feature_size", 1) == 1
+    makes_waveform = not _is_only_a_rate(settings) and settings.get("feature_size", 1) == 1
     return path if floats and (not takes_waveform or makes_waveform) else None
 
 
 def rate_beside(model: Model) -> int | None:
-    """From settings that hold nothing else, and so describe no feature extractor."""
-    if not (path := file_near(model.origin, CONFIG_NAME)) or (found := read_settings(path)).keys() != {_RATE_SETTING}:
+    if not (path := file_near(model.origin, CONFIG_NAME)) or not _is_only_a_rate(settings := read_settings(path)):
         return None
     with about(path):
-        require_count(_RATE_SETTING, found[_RATE_SETTING], RATES[-1], RATES[0])
-    return int(found[_RATE_SETTING])
+        require_count(_RATE_SETTING, settings[_RATE_SETTING], RATES[-1], RATES[0])
+    return int(settings[_RATE_SETTING])
+
+
+def _is_only_a_rate(settings: Mapping[str, Any]) -> bool:
+    """Such settings describe no feature extractor."""
+    return settings.keys() == {_RATE_SETTING}
 
 
 def state_of(intake: Intake) -> dict[str, Value]:

@@ -12,6 +12,7 @@ from onnxgraft.ir import Array, Value
 from onnxgraft.measuring.reference import Reference
 from onnxgraft.model import Model
 from onnxgraft.precision.exposure import following_the_level
+from onnxgraft.precision.spans import MASKING
 
 # The standard deviation of the logarithm of a level that counts as steady.
 _STEADY = 0.15
@@ -22,8 +23,6 @@ _LEAST_NUMBERS = 8
 # A peak that so many samples reach exactly is a limit. Two may only be overlapping parts of one recording.
 _PROOF_OF_A_LIMIT = 3
 _MOST_COLOURS, _SHADES = 4, 256
-# A mask that is added to scores holds 0 and the negative of this, or less.
-_MASKING = 5e3
 
 
 def of_unknown_level(typed: Model, reference: Reference) -> set[Value]:
@@ -56,7 +55,7 @@ def _peak_and_mean(numbers: Array) -> Array:
 
 def _is_picture_or_mask(numbers: Array) -> bool:
     """However a picture's few colours are normalised, each has few shades, which repeat."""
-    if ((numbers == 0) | (numbers == 1) | (numbers < -_MASKING)).all():
+    if ((numbers == 0) | (numbers == 1) | (numbers < -MASKING)).all():
         return True
     colours = min(numbers.shape[-3], numbers.shape[-1]) if numbers.ndim > 2 else math.inf
     return colours <= _MOST_COLOURS and len(np.unique(numbers)) <= min(colours * _SHADES, numbers.size / 2)

@@ -1,6 +1,7 @@
 """What flows through a model on real inputs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Channels:
     def rows_per_run(self) -> float:
         return self.rows / self.runs
 
-    @property
+    @functools.cached_property
     def peaks(self) -> Array:
         return np.asarray(np.maximum(self.high, -self.low))
 

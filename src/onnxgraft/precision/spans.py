@@ -8,6 +8,9 @@ from onnxgraft.ir import Node, Value
 from onnxgraft.ops.patterns import either_way
 from onnxgraft.ops.registry import single
 
+# A mask that is added to scores holds 0 and the negative of this, or less.
+MASKING = 5e3
+
 
 class Span(NamedTuple):
     low: float

@@ -67,7 +67,7 @@ class Layout:
         nodes: Sequence[Node],
         target: Npu,
         observe: Callable[[list[Value]], Mapping[Value, Histogram]],
-        of_unknown_level: Container[Value] = (),
+        of_unknown_level: Container[Value],
     ) -> None:
         self.nodes, self._target = nodes, target
         # The nodes that stay in float, each with the reason.

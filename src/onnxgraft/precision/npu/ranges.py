@@ -11,7 +11,7 @@ from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.histogram import Histogram, extremes_of
 from onnxgraft.precision.npu.weights import has_weights
-from onnxgraft.precision.spans import EVERYTHING, Span, limits_of, telling_span
+from onnxgraft.precision.spans import EVERYTHING, MASKING, Span, limits_of, telling_span
 
 # Other inputs reach further than the feed, so this share of a span is added at both ends.
 _HEADROOM = {8: 0.05, 16: 0.1}
@@ -22,8 +22,8 @@ _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
 # In it, 1 is a whole number of steps.
 _FLAGS = Span(-127 / 64, 127 / 64)
 _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
-# Larger numbers on their way to a Softmax are masks. One that is so far below all scores has the same effect.
-_MASK, _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 5e3, 16, 3, 0.25
+# A mask that is so far below all scores has the same effect as a larger one.
+_BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 16, 3, 0.25
 _CARRY_MASKS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Neg", "Sum")
 
 
@@ -96,8 +96,8 @@ class Ranges:
 
     def _is_a_mask(self, source: Value) -> bool:
         """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""
-        if (peak := max(map(abs, self.extremes(source)))) >= _MASK or not source.const:
-            return not 0 < peak < _MASK
+        if (peak := max(map(abs, self.extremes(source)))) >= MASKING or not source.const:
+            return not 0 < peak < MASKING
         others = [x for node in source.readers if node.op == "Mul" for x in node.inputs if x is not source]
         flags = traits.upstream(others, Trait.ELEMENTWISE, Trait.MOVED)
         is_flagged = bool(others) and not any(x.producer and traits.multiplies(x.producer) for x in flags)
@@ -124,7 +124,7 @@ class Ranges:
             operands = [value for value in node.inputs if value in masked]
             if operands and node.op == "Softmax":
                 added = traits.reached(operands, lambda x: x.operands if x in masked and x.op == "Add" else ())
-                scores = Span.around(self.extremes(x, _MASK) for x in added).widened(_HEADROOM_OF_SCORES)
+                scores = Span.around(self.extremes(x, MASKING) for x in added).widened(_HEADROOM_OF_SCORES)
                 self._masks[operands[0]] = Span(scores.low - _BELOW_THE_SCORES, scores.high + _BELOW_THE_SCORES / 4)
                 depths[operands[0]] = _DEPTH * scores.width + 2 * _BELOW_THE_SCORES
             elif operands:
