@@ -65,9 +65,9 @@ def test_a_form_is_the_float_graph_on_its_decoded_weights(form, layer, monkeypat
     body, shape, sizes = LAYERS[layer]
     gains = GAINS[:, None] if len(shape) == 3 else GAINS
     gains = 1 if layer == "window" else gains  # fixed scales come with no equaliser
-    samples = [{"x": (feed["x"] + 1) * gains} for feed in feeds(shape=sizes, count=300 if layer == "Gemm" else 4)]
+    samples = [{"x": (feed["x"] + 1) * gains} for feed in feeds(shape=sizes, count=600 if layer == "Gemm" else 4)]
     if layer == "Gemm":
-        samples = [{"x": np.concatenate([feed["x"] for feed in samples[start::2]])} for start in (0, 1)]
+        samples = [{"x": np.concatenate([feed["x"] for feed in samples[start::4]])} for start in range(4)]
         monkeypatch.setattr("onnxgraft.precision.integers.following_the_level", lambda _: set())
     text = f"(float{list(samples[0]['x'].shape)} x) => (float[] y) {{ {body} }}"
     model, encodings, encode = with_weights(text, w=shape, b=(256,)), [], Encoder.encoded

@@ -314,15 +314,16 @@ def test_a_mask_that_is_the_same_in_all_samples_has_a_limit(applied, low, high):
     assert "QuantizeLinear" in operators(checked(model, feed=samples, max_error=0.9))
 
 
-def test_a_huge_channel_in_some_samples_warns_of_others():
+@pytest.mark.parametrize(("count", "rows"), [(8, 64), (2, 160)])
+def test_a_huge_channel_in_some_samples_warns_of_others(count, rows):
     def with_peak(feed, channel):
         x = feed["x"].clip(-2, 2)
         x[0, 0, channel] = 300
         return {"x": x}
 
     text = f"(float[1,T,{WIDTH}] x) => (float[1,T,{WIDTH}] y) {{ m = MatMul(x, w)  y = Tanh(m) }}"
-    model, plain = with_weights(text, w=(WIDTH, WIDTH)), [{"x": feed["x"].clip(-2, 2)} for feed in feeds(count=8)]
-    result = checked(model, feed=[with_peak(plain[0], 7), *plain[1:]])
+    plain = [{"x": feed["x"].clip(-2, 2)} for feed in feeds(shape=(1, rows, WIDTH), count=count)]
+    result = checked(model := with_weights(text, w=(WIDTH, WIDTH)), feed=[with_peak(plain[0], 7), *plain[1:]])
     assert "MatMulInteger" in operators(result)
     assert error_of(result, model, [with_peak(feed, 107) for feed in feeds(seed="unseen")]) < 0.05
 

@@ -17,6 +17,8 @@ class ByTensor(Dynamic):
     def declines(self, fit: Fit) -> str:
         if fit.channels is None or fit.channels.rows < _LEAST_ROWS:
             return "too little of its input was seen to trust one scale"
+        if fit.channels.runs == 1:
+            return "one run does not show whether the peaks of its input come and go"
         if fit.channels.has_non_finite:
             return "NaN or infinity in one row would spoil all"
         if (fit.channels.are_massive & (fit.channels.peaks > _ERRATIC * fit.channels.least_peaks)).any():
