@@ -397,3 +397,17 @@ def test_the_runtime_does_not_round_a_float_layer_between_integer_ones(middle):
     plain, fused = np.stack([run(result, feed)[0] for feed in samples]), optimised_run(result, samples)
     assert operators(result).count("QuantizeLinear") == 4
     assert np.linalg.norm(fused - plain) < 0.01 * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("target", ["cpu", "npu"])
+def test_a_state_that_holds_sound_may_be_as_loud(target):
+    def heard(gain):
+        return {name: noise(f"{name}{gain}", (1, 1, 4096), np.float32) * gain / 20 for name in ("x", "context")}
+
+    text = """(float[1,1,4096] x, float[1,1,4096] context) => (float[1,64,K] y, float[1,1,4096] new_context) {
+        a = Conv<strides=[4]>(x, w0)  p = Relu(a)  c = Conv(p, w1)  new_context = Identity(x)
+        b = Conv<strides=[4]>(context, w2)  q = Relu(b)  d = Conv(q, w3)  y = Add(c, d) }"""
+    model = with_weights(text, w0=(64, 1, 16), w1=(64, 64, 3), w2=(64, 1, 16), w3=(64, 64, 3))
+    result = quantize(model, feed=[heard(gain / 10) for gain in range(5, 11)], target=target)
+    [expected, _], [got, _] = (run(one, heard(4)) for one in (model, result))
+    assert np.linalg.norm(got - expected) < 0.05 * np.linalg.norm(expected)

@@ -275,3 +275,12 @@ def test_an_input_that_comes_at_any_level_has_room_for_others(gains, later):
     samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(*IMAGES), gains, strict=False)]
     result, unseen = for_npu(model := residual_network(), samples), feeds(*IMAGES, seed="unseen")
     assert error_of(result, model, [{"x": feed["x"] * later} for feed in unseen]) < 0.05
+
+
+def test_the_scores_of_attention_have_room_for_louder_inputs():
+    text = """(float[1,64,256] x) => (float[1,64,256] y) {
+        q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)  t = Transpose<perm=[0,2,1]>(k)  p = MatMul(q, t)
+        s = Mul(p, small)  a = Softmax(s)  o = MatMul(a, v)  y = Add(o, x) }"""
+    model = with_weights(text, small=np.float32(1 / 64), **dict.fromkeys(("wq", "wk", "wv"), (256, 256)))
+    samples = [{"x": feed["x"] * gain} for feed, gain in zip(feeds(), (1, 0.15, 0.5, 0.2), strict=True)]
+    assert error_of(for_npu(model, samples), model, [{"x": feed["x"] * 2.5} for feed in feeds(seed="unseen")]) < 0.05

@@ -26,7 +26,14 @@ _MOST_COLOURS, _SHADES = 4, 256
 
 
 def of_unknown_level(typed: Model, reference: Reference) -> set[Value]:
-    return following_the_level(_inputs_of_unknown_level(typed, reference))
+    """A state is so too if it is made of such a value, as the last piece of a sound is."""
+    inputs, pairs = {x.name: x for x in float_inputs(typed)}, pairs_of_state(typed)
+    carried = {x: inputs[pairs[x.name]] for x in typed.graph.outputs if pairs.get(x.name) in inputs}
+    found, sources = set[Value](), set(_inputs_of_unknown_level(typed, reference))
+    while sources:
+        found |= following_the_level(sources)
+        sources = {state for output, state in carried.items() if output in found} - found
+    return found
 
 
 def _inputs_of_unknown_level(typed: Model, reference: Reference) -> Iterator[Value]:

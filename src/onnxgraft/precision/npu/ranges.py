@@ -53,9 +53,7 @@ class Ranges:
         self._masks: dict[Value, Span] = {}
         self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
         self._find_masks(nodes)
-        # In a product of two values, the NPU's own error grows with both their ranges, and no CPU shows it.
-        products = (node for node in nodes if node.op == "MatMul" and not any(x.const for x in node.inputs))
-        self._tight = set(traits.upstream((x for node in products for x in (*node.inputs, node.output)), Trait.MOVED))
+        self._tight = _without_room(nodes, of_unknown_level)
         self._needed: dict[tuple[Value, int], Span] = {}
         # Those whose few largest numbers are the ones that count.
         self._ranked = set[Value]()
@@ -157,6 +155,18 @@ class Ranges:
         if bits > 8 or value in self._ranked:
             return expected.widened(_HEADROOM[bits]).within(needed)
         return self._seen[value].closest(needed)
+
+
+def _without_room(nodes: Sequence[Node], of_unknown_level: Container[Value]) -> set[Value]:
+    """In a product of two values, the NPU's own error grows with both their ranges, and no CPU shows it.
+
+    Where both follow the level, a quiet input has few digits left in the result. Small scores need none.
+    """
+    products = [node for node in nodes if node.op == "MatMul" and not any(x.const for x in node.inputs)]
+    weighed = (node.inputs[0] for node in nodes if node.op == "Softmax")
+    scores = set(traits.upstream(weighed, Trait.ELEMENTWISE, Trait.MOVED))
+    squares = {node.output for node in products if all(x in of_unknown_level for x in node.inputs)} - scores
+    return set(traits.upstream((x for node in products for x in node.inputs), Trait.MOVED)) | squares
 
 
 def _backwards(nodes: Sequence[Node]) -> Iterator[Value]:
