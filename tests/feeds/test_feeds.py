@@ -58,6 +58,10 @@ def test_sound_to_fit_a_model_to_is_not_resampled_to_a_guess(tmp_path, shape):
     (tmp_path / "preprocessor_config.json").write_text(advice.replace("RATE", "48000"))
     assert heard("48000.wav").tolist() == [0.25] * 48000
     assert len(heard("16000.wav")) == 48000
+    assert onnxgraft.run(onnxgraft.load(tmp_path / "m.onnx"), tmp_path / "16000.wav")["y"].size == 48000
+    (tmp_path / "preprocessor_config.json").write_text('{"sampling_rate": 48000, "_comment": ""}')
+    with pytest.raises(GraftError, match="To give only a rate, leave out all else"):
+        heard("48000.wav")
 
 
 @pytest.mark.parametrize("rate", ['"48k"', "true", "48"])

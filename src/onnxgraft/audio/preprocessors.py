@@ -89,7 +89,8 @@ def _extractor(kind: object, settings: dict[str, Any]) -> Callable[..., ModelPro
         return _wav2vec2
     if not (build := _EXTRACTORS.get(str(kind).removesuffix("FeatureExtractor"))):
         found = f"its {_TYPE} is {kind!r:.60}" if kind else f"it has no {_TYPE}"
-        raise GraftError(f"{found}; we build the {CONFIG_NAME} of {', '.join(_EXTRACTORS)}")
+        hint = ". To give only a rate, leave out all else" * (not kind and "sampling_rate" in settings)
+        raise GraftError(f"{found}; we build the {CONFIG_NAME} of {', '.join(_EXTRACTORS)}{hint}")
     return build
 
 

@@ -45,8 +45,8 @@ def read_sound(
             if rate != sample_rate and not may_resample:
                 raise GraftError(
                     f"it has {rate} Hz, and the model does not say which rate it takes. Write that into a "
-                    'preprocessor_config.json beside the model: {"sampling_rate": RATE}. In Python, open the model '
-                    "with onnxgraft.load(path)"
+                    'preprocessor_config.json beside the model: {"sampling_rate": RATE}. In Python, that file is '
+                    "found only for a model from onnxgraft.load(path)"
                 )
             blocks = _blocks(frames)
             mono = _first_channel(blocks, name) if channel is None and as_kaldi else (_mono(b, channel) for b in blocks)
