@@ -144,12 +144,11 @@ def test_the_best_class_in_the_emulator():
 
 
 @pytest.mark.parametrize("runtime", [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)])
-@pytest.mark.parametrize(
-    "moving", ["t = Transpose(e)", "t = Reshape(e, sizes)", "r = Transpose(e)  t = Flatten<axis=0>(r)"]
-)
+@pytest.mark.parametrize("moving", ["t = Transpose<perm=[0,1,3,2]>(e)", 't = Resize<mode="nearest">(e, "", twice)'])
 def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
-    text = f"(float[96,1] x) => (float[1,192] y) {{ e = Erf(x)  {moving}  u = Transpose(x)  y = Concat<axis=1>(t, u) }}"
-    model, samples = with_weights(text, sizes=np.int64([1, 96])), feeds("x", (96, 1))
+    text = f"(float[1,16,8,8] x) => (float[A,B,C,D] y) {{ e = Erf(x)  {moving}  y = Concat<axis=2>(t, x) }}"
+    model = with_weights(text, twice=np.float32([1, 1, 2, 1]))
+    samples = feeds("x", (1, 16, 8, 8))
     result, [expected] = for_npu(model, samples, max_error=0.003), run(model, samples[0])
     assert in_float(result) == ["Compress", "Erf"]
     assert "Max" in operators(result)

@@ -70,7 +70,7 @@ class Writer:
     def _misread_parts(self, node: Node) -> Iterator[int]:
         """A Concat does not rescale a part that was only moved since it left the CPU, so an idle Max comes between."""
         for place, x in enumerate(node.inputs if node.op == "Concat" and data_of(node) else ()):
-            if any(source.producer in self._plan.on_cpu for source in traits.upstream([x], Trait.MOVED)):
+            if any(source.producer in self._plan.on_cpu for source in traits.reached([x], _selected_from)):
                 yield place
 
     def _apart(self, output: Value) -> Value:
