@@ -75,6 +75,7 @@ def test_the_rate_beside_a_model_counts_only_for_sound_of_no_known_rate(tmp_path
     (tmp_path / "preprocessor_config.json").write_text(f'{{"sampling_rate": {rate}}}')
     assert size_of(tmp_path / "a.wav", sample_rate="8000") == 8000
     assert size_of({"x": np.ones((1, 4), int)}) == 4
+    assert onnxgraft.run(onnxgraft.load(tmp_path / "m.onnx"), {"x": np.ones((1, 4), int)})["y"].size == 4
     with pytest.raises(GraftError, match=r"config\.json: sampling_rate must be a whole number"):
         size_of(tmp_path / "a.wav")
 

@@ -144,10 +144,12 @@ def test_the_best_class_in_the_emulator():
 
 
 @pytest.mark.parametrize("runtime", [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)])
-@pytest.mark.parametrize("moving", ["t = Transpose<perm=[0,1,3,2]>(e)", 't = Resize<mode="nearest">(e, "", twice)'])
+@pytest.mark.parametrize(
+    "moving", ["t = Transpose<perm=[0,1,3,2]>(e)", 't = Resize<mode="nearest">(e, "", twice)', "t = Clip(e, low, high)"]
+)
 def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     text = f"(float[1,16,8,8] x) => (float[A,B,C,D] y) {{ e = Erf(x)  {moving}  y = Concat<axis=2>(t, x) }}"
-    model = with_weights(text, twice=np.float32([1, 1, 2, 1]))
+    model = with_weights(text, twice=np.float32([1, 1, 2, 1]), low=np.float32(-0.5), high=np.float32(0.5))
     samples = feeds("x", (1, 16, 8, 8))
     result, [expected] = for_npu(model, samples, max_error=0.003), run(model, samples[0])
     assert in_float(result) == ["Compress", "Erf"]

@@ -12,8 +12,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onnxgraft.errors import GraftError, GraftWarning
 from onnxgraft.feeds.intake import Arrays, Intake, Pieces, Steps
-from onnxgraft.feeds.listening import extractor_of, rate_beside
-from onnxgraft.feeds.readers import ARRAY, ARRAYS, SOUND, Source, labelled, may_hear, reader_for, require_suited
+from onnxgraft.feeds.listening import extractor_of
+from onnxgraft.feeds.readers import (
+    ARRAY,
+    ARRAYS,
+    SOUND,
+    Source,
+    at_its_rate,
+    labelled,
+    may_hear,
+    reader_for,
+    require_suited,
+)
 from onnxgraft.feeds.recorded import recorded_in
 from onnxgraft.feeds.sample_folders import samples_in
 from onnxgraft.feeds.shelf import Shelf
@@ -100,12 +110,8 @@ class _Opener:
 
     @functools.cached_property
     def _hearing(self) -> Intake:
-        if self._intake.sound or not may_hear(self._intake):
-            return self._intake
-        if rate := rate_beside(self._intake.model):
-            return Intake(self._intake.model, rate)
-        if extractor_of(self._intake):
-            return self._intake
+        if (intake := at_its_rate(self._intake)).sound or not may_hear(intake) or extractor_of(intake):
+            return intake
         message = f"the model does not record its sample rate, so we assume {_USUAL_RATE} Hz"
         warnings.warn(message, GraftWarning, stacklevel=1)
         return Intake(self._intake.model, _USUAL_RATE, may_resample=self._may_guess_rate)

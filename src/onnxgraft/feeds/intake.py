@@ -130,7 +130,7 @@ class Intake:
         """By name, with the batch axis, and in the inputs' element types where that keeps their kind."""
         if isinstance(sample, Pieces):
             whole, first = np.concatenate(list(sample.pieces)), self.inputs[0]
-            sample = {first.name: _with_batch(whole, first, any_axes=self.takes_waveform)}
+            sample = {first.name: _with_batch(whole, first, any_axes=may_be_waveform(first))}
         arrays, inputs = dict(sample), {v.name: v for v in self.model.graph.inputs if v.name not in self._driven}
         if ivector is not None:
             arrays[IVECTOR] = _with_batch(ivector, inputs[IVECTOR])

@@ -13,7 +13,7 @@ from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds import tables
 from onnxgraft.feeds.arrays import read_npy, read_npz
 from onnxgraft.feeds.intake import Intake, Sample
-from onnxgraft.feeds.listening import Listener, extractor_of, state_of
+from onnxgraft.feeds.listening import Listener, extractor_of, rate_beside, state_of
 from onnxgraft.feeds.pictures import Viewer, picture_input
 from onnxgraft.feeds.text import Tokenizer, texts_in
 from onnxgraft.interface.inputs import may_be_waveform
@@ -68,9 +68,16 @@ def _sound_or_matrix(intake: Intake, path: str, allow_pipes: bool) -> Iterator[S
 
 
 def sample_of(intake: Intake, content: tables.Content) -> Sample:
-    if isinstance(content, np.ndarray) or not intake.once(_needs_a_listener):
+    if isinstance(content, np.ndarray):
         return intake.of_content(content)
-    return intake.once(Listener).steps(content)
+    hearing = intake.once(at_its_rate)
+    return hearing.once(Listener).steps(content) if hearing.once(_needs_a_listener) else hearing.of_content(content)
+
+
+def at_its_rate(intake: Intake) -> Intake:
+    """For sound. A rate beside the model says nothing of arrays, and may be meant for another model."""
+    rate = rate_beside(intake.model) if may_hear(intake) and not intake.sound else None
+    return Intake(intake.model, rate, intake.channel) if rate else intake
 
 
 def _needs_a_listener(intake: Intake) -> bool:

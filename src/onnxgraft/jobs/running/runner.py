@@ -9,8 +9,7 @@ import numpy as np
 
 from onnxgraft.errors import GraftError
 from onnxgraft.feeds.intake import Intake, Pieces, Sample, Steps
-from onnxgraft.feeds.listening import rate_beside
-from onnxgraft.feeds.readers import Source, may_hear, sources_in_file
+from onnxgraft.feeds.readers import Source, sources_in_file
 from onnxgraft.feeds.recorded import recorded_in
 from onnxgraft.feeds.sample_folders import samples_in
 from onnxgraft.feeds.sound import Channel
@@ -37,10 +36,7 @@ class Runner:
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
-        driven = self._load(settings)
-        self.intake = Intake(model, settings.sample_rate, settings.channel, driven)
-        if not self.intake.sound and may_hear(self.intake) and (rate := rate_beside(model)):
-            self.intake = Intake(model, rate, settings.channel, driven)
+        self.intake = Intake(model, settings.sample_rate, settings.channel, self._load(settings))
 
     def _load(self, settings: Settings) -> Container[str]:
         """Returns the inputs that we fill ourselves."""

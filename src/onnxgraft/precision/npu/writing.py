@@ -70,7 +70,7 @@ class Writer:
     def _misread_parts(self, node: Node) -> Iterator[int]:
         """A Concat does not rescale a part that was only moved since it left the CPU, so an idle Max comes between."""
         for place, x in enumerate(node.inputs if node.op == "Concat" and data_of(node) else ()):
-            if any(source.producer in self._plan.on_cpu for source in traits.reached([x], _selected_from)):
+            if any(source.producer in self._plan.on_cpu for source in traits.reached([x], _copied_from)):
                 yield place
 
     def _apart(self, output: Value) -> Value:
@@ -210,6 +210,11 @@ class Writer:
 def _selected_from(value: Value) -> list[Value]:
     node = value.producer
     return data_of(node) if node and (is_mover(node) or node.op in _MEANS) else []
+
+
+def _copied_from(value: Value) -> list[Value]:
+    """A limit becomes a Max or a Min, which computes codes of its own."""
+    return [] if value.producer and limits_of(value.producer) else _selected_from(value)
 
 
 def _limited(op: Builder, x: Value, grid: Grid, limits: Span) -> Value:
