@@ -155,3 +155,16 @@ def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     assert in_float(result) == ["Compress", "Erf"]
     assert "Max" in operators(result)
     assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize(
+    "limiting",
+    ["m = Clip(e, tiny, one)", "n = Min(e, one)  m = Max(n, half)", "n = Clip(e, half, one)  m = Clip(n, tiny)"],
+)
+def test_a_divisor_keeps_its_upper_limit(limiting, runtime):
+    text = f"(float[12,12] x) => (float[12,12] y) {{ a = Abs(x)  e = Add(a, half)  {limiting}  y = Div(x, m) }}"
+    model = with_weights(text, tiny=np.float32(1e-9), half=np.float32(0.5), one=np.float32(1))
+    result, [expected] = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003), run(model, samples[0])
+    assert operators(result)[::-1].index("Min") < operators(result)[::-1].index("Max")
+    assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)

@@ -35,17 +35,24 @@ def _clamping(value: Value) -> tuple[Value, float, float] | None:
     return None
 
 
+def clamping_twice(value: Value) -> tuple[Value, float, float] | None:
+    """The x and the limits that result, if two nodes in a row keep x within constant limits."""
+    if not (outer := _clamping(value)) or not (inner := _clamping(outer[0])):
+        return None
+    (x, least, most), (_, low, high) = inner, outer
+    return (x, min(max(least, low), high), min(max(most, low), high)) if low <= high and least <= most else None
+
+
 @simplification("Clip", "Relu", "Min", "Max")
 def combine_limits(op: RuleBuilder, node: Node) -> Value | None:
     """A chain of Clip, Relu, Min and Max with constant limits is one Clip, and infinite limits are none."""
     if node.output.dtype not in (*FUSED_TYPES, DType.DOUBLE) or not (outer := _clamping(node.output)):
         return None
-    x, low, high = outer
-    if (low, high) == (-math.inf, math.inf):
-        return x
-    if not (inner := _clamping(x)) or not (low <= high and inner[1] <= inner[2]) or zero_sign_matters(node.output):
+    if outer[1:] == (-math.inf, math.inf):
+        return outer[0]
+    if not (both := clamping_twice(node.output)) or zero_sign_matters(node.output):
         return None
-    x, low, high = inner[0], min(max(inner[1], low), high), min(max(inner[2], low), high)
+    x, low, high = both
     return op.Relu(x) if (low, high) == (0, math.inf) else op.Clip(x, min=float(low), max=float(high))
 
 

@@ -15,6 +15,7 @@ from onnxgraft.precision.keeping import is_kept
 from onnxgraft.precision.layers import LEAST_OTHER
 from onnxgraft.rewrite import RuleBuilder, rule
 from onnxgraft.rewrite.rule import Replacement
+from onnxgraft.rules.activations import clamping_twice
 
 _UNEVEN_ROWS, _LEAST_ROW, _HIGHEST_RANK = 1.5, 16, 5
 # By the operator: the sizes of the two axes before the last.
@@ -101,6 +102,14 @@ def pad_with_zeros(op: RuleBuilder, node: Node) -> Value | None:
     )
     frame = functools.reduce(np.logical_or, outside, np.array(False)) * np.float32(number)
     return op.Add(padded, np.asarray(frame)) if frame.any() else padded
+
+
+@rule("Clip", "Relu", "Min", "Max")
+def limit_once(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU drops an upper limit that a lower one follows. Codes have no sign of zero that one Clip could change."""
+    if node.output.dtype != DType.FLOAT or not (both := clamping_twice(node.output)):
+        return None
+    return op.Clip(both[0], min=float(both[1]), max=float(both[2]))
 
 
 @rule("Sub")
@@ -234,6 +243,7 @@ def pad_the_last_window(op: RuleBuilder, node: Node) -> Value | None:
 RULES = (
     multiply_rows,
     raise_to_a_float,
+    limit_once,
     add_the_negative,
     even_out_rows,
     count_from_the_start,

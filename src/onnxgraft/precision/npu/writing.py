@@ -14,7 +14,7 @@ from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
 from onnxgraft.precision.npu.ranges import floor_of
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
-from onnxgraft.precision.spans import Span, limits_of
+from onnxgraft.precision.spans import EVERYTHING, Span, limits_of
 from onnxgraft.precision.twin import Twin
 from onnxgraft.targets import Npu
 
@@ -141,7 +141,7 @@ class Writer:
         operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
         for place, _ in self._lost_floors(node):
             grid = wanted[node.inputs[place]]
-            operands[place] = _limited(op, operands[place], grid, Span(grid.step, math.inf))
+            operands[place] = _limited(op, operands[place], grid, Span(grid.step, _ceiling_of(node.inputs[place])))
         for place in self._misread_parts(node) if bits == 16 else ():
             grid = wanted[node.inputs[place]]
             operands[place] = _limited(op, operands[place], grid, Span(grid.span.low, math.inf))
@@ -215,6 +215,13 @@ def _selected_from(value: Value) -> list[Value]:
 def _copied_from(value: Value) -> list[Value]:
     """A limit becomes a Max or a Min, which computes codes of its own."""
     return [] if value.producer and limits_of(value.producer) else _selected_from(value)
+
+
+def _ceiling_of(value: Value) -> float:
+    """That of a Clip before it. The NPU drops a Min that a Max follows, so that Min must come again."""
+    if value.producer and traits.has(value.producer, Trait.PICKED):
+        return _ceiling_of(value.operands[0])
+    return ((value.producer and limits_of(value.producer)) or EVERYTHING).high
 
 
 def _limited(op: Builder, x: Value, grid: Grid, limits: Span) -> Value:
