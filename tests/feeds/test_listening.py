@@ -89,3 +89,11 @@ def test_sound_in_a_table_is_heard_as_a_file_is(cli):
     Path("wav.scp").write_text("a a.wav")
     assert cli("run", path, "wav.scp", "-o", "out.ark").status == 0
     assert np.array_equal(dict(kaldiio.load_ark("out.ark"))["a"], onnxgraft.run(path, "a.wav")["y"][0])
+
+
+def test_a_model_with_a_state_is_refused_an_empty_sound(tmp_path):
+    model = parse("""(float[1,512] x, float[1,4] state) => (float[1,512] y, float[1,4] new_state) {
+        y = Neg(x)  new_state = Neg(state) }""")
+    soundfile.write(tmp_path / "a.wav", np.zeros(0), 16000)
+    with pytest.raises(GraftError, match=r"a\.wav: the sound is empty"):
+        onnxgraft.run(model, tmp_path / "a.wav", sample_rate=16000)

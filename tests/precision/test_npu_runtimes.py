@@ -145,7 +145,13 @@ def test_the_best_class_in_the_emulator():
 
 @pytest.mark.parametrize("runtime", [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)])
 @pytest.mark.parametrize(
-    "moving", ["t = Transpose<perm=[0,1,3,2]>(e)", 't = Resize<mode="nearest">(e, "", twice)', "t = Clip(e, low, high)"]
+    "moving",
+    [
+        "t = Transpose<perm=[0,1,3,2]>(e)",
+        't = Resize<mode="nearest">(e, "", twice)',
+        "t = Clip(e, low, high)",
+        "c = Clip(e)  t = Transpose<perm=[0,1,3,2]>(c)",
+    ],
 )
 def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     text = f"(float[1,16,8,8] x) => (float[A,B,C,D] y) {{ e = Erf(x)  {moving}  y = Concat<axis=2>(t, x) }}"

@@ -86,6 +86,8 @@ class Listener:
     def _with_state(self, inputs: dict[str, Array]) -> Iterator[dict[str, Any]]:
         name, stream, sound = self._names[0], self._stream, self._hearing.sound
         [value] = (x for x in self._intake.inputs if x.name == name)
+        if not inputs[name].size:
+            raise GraftError("the sound is empty")
         pieces = _pieces(inputs[name], value, stream.chunk_size if stream else None)
         rates = [x for x in self._intake.inputs if x.name in _RATE_INPUTS]
         if rates and not isinstance((value.shape or (None,))[-1], int):

@@ -214,14 +214,18 @@ def _selected_from(value: Value) -> list[Value]:
 
 def _copied_from(value: Value) -> list[Value]:
     """A limit becomes a Max or a Min, which computes codes of its own."""
-    return [] if value.producer and limits_of(value.producer) else _selected_from(value)
+    return _selected_from(value) if _limits_of_producer(value) == EVERYTHING else []
 
 
 def _ceiling_of(value: Value) -> float:
     """That of a Clip before it. The NPU drops a Min that a Max follows, so that Min must come again."""
     if value.producer and traits.has(value.producer, Trait.PICKED):
         return _ceiling_of(value.operands[0])
-    return ((value.producer and limits_of(value.producer)) or EVERYTHING).high
+    return _limits_of_producer(value).high
+
+
+def _limits_of_producer(value: Value) -> Span:
+    return (value.producer and limits_of(value.producer)) or EVERYTHING
 
 
 def _limited(op: Builder, x: Value, grid: Grid, limits: Span) -> Value:
