@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import onnxgraft
-from onnxgraft import GraftError
+from onnxgraft import GraftError, GraftWarning
 from onnxgraft.feeds.feed import feeds_for
 from tests.audio.signals import voice
 from tests.kaldi.vosk import folders
@@ -91,9 +91,34 @@ def test_sound_in_a_table_is_heard_as_a_file_is(cli):
     assert np.array_equal(dict(kaldiio.load_ark("out.ark"))["a"], onnxgraft.run(path, "a.wav")["y"][0])
 
 
-def test_a_model_with_a_state_is_refused_an_empty_sound(tmp_path):
-    model = parse("""(float[1,512] x, float[1,4] state) => (float[1,512] y, float[1,4] new_state) {
-        y = Neg(x)  new_state = Neg(state) }""")
-    soundfile.write(tmp_path / "a.wav", np.zeros(0), 16000)
-    with pytest.raises(GraftError, match=r"a\.wav: the sound is empty"):
-        onnxgraft.run(model, tmp_path / "a.wav", sample_rate=16000)
+WHISPER = {"feature_extractor_type": "WhisperFeatureExtractor", "feature_size": 80}
+BARE = "(float[N,1,T] x) => (float[N,1,T] y) { y = Neg(x) }"
+
+
+def with_a_state(sizes):
+    return f"(float[{sizes}] x, float[1,4] h) => (float[{sizes}] y, float[1,4] new_h) {{ y = Neg(x)  new_h = Neg(h) }}"
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"), [(BARE, {}), (with_a_state("1,512"), {}), (with_a_state("1,80,3000"), WHISPER)]
+)
+def test_an_empty_sound_is_refused(text, settings):
+    save_json(CONFIG, sampling_rate=16000, **settings)
+    soundfile.write("empty.wav", np.zeros(0), 16000)
+    model = onnxgraft.load(saved(text))
+    assert onnxgraft.compare(model, model, feed="a.wav")
+    with pytest.raises(GraftError, match=r"empty\.wav: the sound is empty"):
+        onnxgraft.compare(model, model, feed="empty.wav")
+    with pytest.raises(GraftError, match=r"empty\.wav: the sound is empty"):
+        onnxgraft.run(model, "empty.wav")
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"), [(BARE, {}), ("(float[1,80,3000] x) => (float[1,80,3000] y) { y = Neg(x) }", WHISPER)]
+)
+def test_a_file_far_beyond_one_gets_one_warning(text, settings):
+    save_json(CONFIG, sampling_rate=16000, **settings)
+    soundfile.write("loud.wav", np.tile(SOUND, 20) * 32768, 16000, "FLOAT")
+    with pytest.warns(GraftWarning, match="divide 16-bit samples") as caught:
+        onnxgraft.run(saved(text), "loud.wav")
+    assert len(caught) == 1

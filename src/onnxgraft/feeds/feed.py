@@ -110,7 +110,7 @@ class _Opener:
 
     @functools.cached_property
     def _hearing(self) -> Intake:
-        if (intake := at_its_rate(self._intake)).sound or not may_hear(intake) or extractor_of(intake):
+        if (intake := self._intake.once(at_its_rate)).sound or not may_hear(intake) or extractor_of(intake):
             return intake
         message = f"the model does not record its sample rate, so we assume {_USUAL_RATE} Hz"
         warnings.warn(message, GraftWarning, stacklevel=1)

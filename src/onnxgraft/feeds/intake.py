@@ -104,9 +104,19 @@ class Intake:
                 "beside it, or add them with `onnxgraft features --prepend-to`"
             )
         rate, as_kaldi = self.sound.sample_rate, KALDI_KEY in self.model.metadata
-        return Pieces(
-            read_sound(content, rate, as_kaldi=as_kaldi, channel=self.channel, may_resample=self._may_resample)
-        )
+        pieces = read_sound(content, rate, as_kaldi=as_kaldi, channel=self.channel, may_resample=self._may_resample)
+        return Pieces(self._heard(pieces))
+
+    def _heard(self, pieces: Iterable[Array]) -> Iterator[Array]:
+        """A file is checked as it is read: later it may be features, or an array like any other."""
+        is_empty = True
+        for piece in pieces:
+            is_empty &= not len(piece)
+            self._warn_if_unscaled(piece)
+            yield piece
+        if is_empty:
+            self._require_length(0)
+            raise GraftError("the sound is empty")
 
     def waveform_of(self, file: IO[bytes]) -> Array:
         """As much of a sound as the model hears, with the batch axis."""
@@ -117,7 +127,7 @@ class Intake:
             if self.sound and self.sound.max_samples and length > self.sound.max_samples:
                 break
         self._require_length(length)
-        return _with_batch(np.concatenate(pieces), self.inputs[0], any_axes=True)
+        return _with_batch(np.concatenate(pieces), self.inputs[0])
 
     def _one_item(self, array: Array) -> Pieces:
         if self.takes_waveform and array.ndim != 1:
@@ -129,8 +139,7 @@ class Intake:
     def checked(self, sample: Arrays | Pieces, ivector: Array | None = None) -> dict[str, Any]:
         """By name, with the batch axis, and in the inputs' element types where that keeps their kind."""
         if isinstance(sample, Pieces):
-            whole, first = np.concatenate(list(sample.pieces)), self.inputs[0]
-            sample = {first.name: _with_batch(whole, first, any_axes=may_be_waveform(first))}
+            sample = {self.inputs[0].name: _with_batch(np.concatenate(list(sample.pieces)), self.inputs[0])}
         arrays, inputs = dict(sample), {v.name: v for v in self.model.graph.inputs if v.name not in self._driven}
         if ivector is not None:
             arrays[IVECTOR] = _with_batch(ivector, inputs[IVECTOR])
@@ -176,8 +185,11 @@ class Intake:
         require_fit(array, value)
         if self.takes_waveform and value is self.inputs[0] and value.dtype.is_float:
             require_float_samples(array)
-            self._has_warned_of_scale = self._has_warned_of_scale or warn_if_unscaled(array)
+            self._warn_if_unscaled(array)
         return array.astype(value.dtype.numpy, copy=False)
+
+    def _warn_if_unscaled(self, samples: Array) -> None:
+        self._has_warned_of_scale = self._has_warned_of_scale or warn_if_unscaled(samples)
 
     def _require_length(self, samples: int) -> None:
         assert self.sound
@@ -201,6 +213,7 @@ def require_fit(array: Array, value: Value) -> None:
         raise GraftError(f"the input {value.name!r} is {value.known}, but gets {list(array.shape)}{rank}")
 
 
-def _with_batch(array: Array, value: Value, *, any_axes: bool = False) -> Array:
+def _with_batch(array: Array, value: Value) -> Array:
+    """A waveform may have an axis for its one channel too."""
     missing = 1 if value.shape is None else value.rank - array.ndim
-    return array[(None,) * missing] if missing == 1 or (any_axes and missing > 0) else array
+    return array[(None,) * missing] if missing == 1 or may_be_waveform(value) else array

@@ -14,7 +14,7 @@ from onnxgraft.audio.preprocessors import CONFIG_NAME, preprocessor
 from onnxgraft.errors import GraftError, about
 from onnxgraft.feeds.intake import Intake, Steps
 from onnxgraft.feeds.resampling import RATES
-from onnxgraft.interface.inputs import float_inputs, may_be_waveform
+from onnxgraft.interface.inputs import may_be_waveform
 from onnxgraft.interface.state import Carried, first_state, pairs_of_state
 from onnxgraft.interface.streaming import Description
 from onnxgraft.io.settings import file_near, read_settings
@@ -31,7 +31,7 @@ def extractor_of(intake: Intake) -> Path | None:
     path = file_near(intake.model.origin, CONFIG_NAME)
     if intake.hears_as_told or not path or _RATE_SETTING not in (settings := read_settings(path)):
         return None
-    floats = [value for value in float_inputs(intake.model) if value in intake.inputs]
+    floats = [value for value in intake.inputs if value.dtype and value.dtype.is_float]
     takes_waveform = bool(floats) and floats[0].shape is not None and may_be_waveform(floats[0])
     makes_waveform = not _is_only_a_rate(settings) and settings.get("feature_size", 1) == 1
     return path if floats and (not takes_waveform or makes_waveform) else None
@@ -86,8 +86,6 @@ class Listener:
     def _with_state(self, inputs: dict[str, Array]) -> Iterator[dict[str, Any]]:
         name, stream, sound = self._names[0], self._stream, self._hearing.sound
         [value] = (x for x in self._intake.inputs if x.name == name)
-        if not inputs[name].size:
-            raise GraftError("the sound is empty")
         pieces = _pieces(inputs[name], value, stream.chunk_size if stream else None)
         rates = [x for x in self._intake.inputs if x.name in _RATE_INPUTS]
         if rates and not isinstance((value.shape or (None,))[-1], int):
