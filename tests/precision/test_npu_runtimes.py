@@ -15,6 +15,7 @@ from tests.precision.npu_models import (
     in_float,
     padded,
     single,
+    widths,
 )
 from tests.support.emulator import emulated
 from tests.support.oracle import operators, run
@@ -29,6 +30,20 @@ def in_the_emulator(model, samples, *, is_whole=True):
 
 def partly_in_the_emulator(model, samples):
     return in_the_emulator(model, samples, is_whole=False)
+
+
+RUNTIMES = [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)]
+
+
+def error_in(runtime, result, model, feed):
+    [expected] = run(model, feed)
+    return np.linalg.norm(runtime(result, [feed])[0] - expected) / np.linalg.norm(expected)
+
+
+def on_a_matrix(body):
+    numbers = {"tiny": 1e-9, "small": 1e-3, "half": 0.5, "one": 1, "undefined": np.nan}
+    text = f"(float[12,12] x) => (float[12,12] y) {{ {body} }}"
+    return with_weights(text, **{name: np.float32(number) for name, number in numbers.items()})
 
 
 ELSEWHERE = {name: (model, feeds(*IMAGES, count=8)) for name, model in (ON_IMAGES | {"detector": detector()}).items()}
@@ -88,7 +103,7 @@ def test_the_npu_does_not_claim_what_is_left_to_the_cpu(body):
     assert np.abs(got - run(result, samples[0])[0]).mean() < 0.02
 
 
-@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("shape", [(8, 8), (1, 16, 24), (2, 1, 16, 8)], ids=str)
 @pytest.mark.parametrize(
     "body",
@@ -104,9 +119,9 @@ def test_the_rows_of_a_single_matrix_stay_in_place(body, shape, runtime):
     text = f"(float[{sizes}] x, bool[{sizes}] c) => (float[{sizes}] y) {{ {body} }}"
     model = with_weights(text, w=(shape[-1],) * 2, low=np.float32(-3), row=row)
     samples = [feed | {"c": feed["x"][..., ::-1] > 0} for feed in feeds("x", shape)]
-    result, [expected] = for_npu(model, samples, max_error=0.003), run(model, samples[0])
+    result = for_npu(model, samples, max_error=0.003)
     assert not in_float(result)
-    assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
+    assert error_in(runtime, result, model, samples[0]) < 0.005
 
 
 @pytest.mark.parametrize(("rows", "seen"), [(16, [16, 1, 24]), (12, [1, 12, 24])])
@@ -123,7 +138,7 @@ def test_an_output_of_16_bits_is_not_one_of_several_results(budget, is_apart):
     assert ("Reshape" in operators(result)) == is_apart
 
 
-@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize("runtime", RUNTIMES)
 def test_no_room_for_louder_inputs_costs_a_product_of_two_values_its_digits(runtime):
     text = """(float[1,64,256] x) => (float[1,64,64] y) {
         a = MatMul(x, w)  t = Transpose<perm=[0,2,1]>(x)  y = MatMul(a, t) }"""
@@ -157,20 +172,53 @@ def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     text = f"(float[1,16,8,8] x) => (float[A,B,C,D] y) {{ e = Erf(x)  {moving}  y = Concat<axis=2>(t, x) }}"
     model = with_weights(text, twice=np.float32([1, 1, 2, 1]), low=np.float32(-0.5), high=np.float32(0.5))
     samples = feeds("x", (1, 16, 8, 8))
-    result, [expected] = for_npu(model, samples, max_error=0.003), run(model, samples[0])
+    result = for_npu(model, samples, max_error=0.003)
     assert in_float(result) == ["Compress", "Erf"]
     assert "Max" in operators(result)
-    assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
+    assert error_in(runtime, result, model, samples[0]) < 0.005
 
 
-@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize(
     "limiting",
-    ["m = Clip(e, tiny, one)", "n = Min(e, one)  m = Max(n, half)", "n = Clip(e, half, one)  m = Clip(n, tiny)"],
+    [
+        "m = Clip(e, tiny, one)",
+        "n = Min(e, one)  m = Max(n, half)",
+        "n = Clip(e, half, one)  m = Clip(n, tiny)",
+        "n = Min(e, one)  m = Max(n, half, tiny)",
+        "n = Min(e, one)  m = Clip(n, half, undefined)",
+    ],
 )
 def test_a_divisor_keeps_its_upper_limit(limiting, runtime):
-    text = f"(float[12,12] x) => (float[12,12] y) {{ a = Abs(x)  e = Add(a, half)  {limiting}  y = Div(x, m) }}"
-    model = with_weights(text, tiny=np.float32(1e-9), half=np.float32(0.5), one=np.float32(1))
-    result, [expected] = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003), run(model, samples[0])
+    model = on_a_matrix(f"a = Abs(x)  e = Add(a, half)  {limiting}  y = Div(x, m)")
+    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
     assert operators(result)[::-1].index("Min") < operators(result)[::-1].index("Max")
-    assert np.linalg.norm(runtime(result, samples[:1])[0] - expected) < 0.005 * np.linalg.norm(expected)
+    assert error_in(runtime, result, model, samples[0]) < 0.005
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("name", ["Sum", "Mean", "Max", "Min"])
+def test_many_operands_are_taken_two_at_a_time(name, runtime):
+    model = on_a_matrix(f"s = Sigmoid(x)  t = Tanh(x)  y = {name}(x, s, t)")
+    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
+    assert not in_float(result)
+    assert {len(node.input) for node in result.graph.node if node.op_type in (name, "Add")} == {2}
+    assert error_in(runtime, result, model, samples[0]) < 0.005
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_sum_that_is_cut_to_a_step_has_operands_of_16_bits(runtime):
+    model = on_a_matrix("a = Abs(x)  e = Add(a, half)  m = Clip(e, tiny, small)  y = Div(x, m)")
+    result = for_npu(model, samples := feeds("x", (12, 12)))
+    assert widths(result) == {16}
+    assert error_in(runtime, result, model, samples[0]) < 0.005
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("limits", ["v", '"", v'])
+def test_a_limit_that_varies_needs_no_other(limits, runtime):
+    model = on_a_matrix(f"a = Abs(x)  v = ReduceMean<keepdims=0>(a)  y = Clip(x, {limits})")
+    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
+    assert not in_float(result)
+    assert error_in(runtime, result, model, samples[0]) < 0.005

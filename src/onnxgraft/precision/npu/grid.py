@@ -37,5 +37,6 @@ class Grid(NamedTuple):
         return np.array(self.step, np.float32), np.array(self.zero, f"uint{self.bits}")
 
     def codes(self, numbers: Array) -> Array:
-        levels = np.rint(numbers.clip(*self.span) / np.float32(self.step)) + self.zero
+        # The span of the largest floats reaches a little beyond them.
+        levels = np.rint(numbers.clip(*np.array(self.span)) / self.step) + self.zero
         return np.asarray(levels, f"uint{self.bits}")

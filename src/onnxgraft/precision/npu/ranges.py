@@ -19,6 +19,7 @@ _HEADROOM = {8: 0.05, 16: 0.1}
 _LOUDER = 4
 # A little short of 1, which would take a step of 16 bits that is twice as large.
 _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
+_NOT_NEGATIVE = Span(0, math.inf)
 # In it, 1 is a whole number of steps.
 _FLAGS = Span(-127 / 64, 127 / 64)
 _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
@@ -27,15 +28,15 @@ _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 16, 3, 0.25
 _CARRY_MASKS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Neg", "Sum")
 
 
-def floor_of(value: Value) -> float:
-    """What an epsilon keeps it above, if it would otherwise be at least 0."""
+def bounds_of(value: Value) -> Span:
+    """What an epsilon or a Clip keeps it within, if it would otherwise be at least 0."""
     if (node := value.producer) is None:
-        return 0
+        return _NOT_NEGATIVE
     if node.op in ("Add", "Max"):
-        return max(0, *(scalar(x) or 0 for x in node.inputs))
+        return Span(max(0, *(scalar(x) or 0 for x in node.inputs)), math.inf)
     if traits.has(node, Trait.PICKED):
-        return floor_of(node.inputs[0])
-    return max((limits_of(node) or EVERYTHING).low, 0)
+        return bounds_of(node.inputs[0])
+    return _NOT_NEGATIVE.within(limits_of(node) or EVERYTHING)
 
 
 class Ranges:
@@ -91,6 +92,11 @@ class Ranges:
             return Span(0, 0)
         numbers = value.numpy()
         return extremes_of(numbers if below == math.inf else numbers[np.abs(numbers) < below])
+
+    def is_cut_to_a_step(self, value: Value) -> bool:
+        """Whether all that its readers tell apart is less than a step, of 8 bits that hold the whole of it."""
+        seen = self.extremes(value)
+        return seen.within(self._needed[value, 16]).width * 2**8 < seen.width
 
     def _is_a_mask(self, source: Value) -> bool:
         """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""

@@ -104,6 +104,22 @@ def pad_with_zeros(op: RuleBuilder, node: Node) -> Value | None:
     return op.Add(padded, np.asarray(frame)) if frame.any() else padded
 
 
+@rule("Max", "Mean", "Min", "Sum")
+def take_two_at_a_time(op: RuleBuilder, node: Node) -> Value | None:
+    """The NPU ignores the pairs around a Sum, and around more than two operands. Then it may fail to compile."""
+    if node.output.dtype != DType.FLOAT or (node.op in ("Max", "Min") and len(node.inputs) <= 2):
+        return None
+    result = functools.reduce({"Max": op.Max, "Min": op.Min}.get(node.op, op.Add), node.inputs)
+    return op.Mul(result, 1 / len(node.inputs)) if node.op == "Mean" else result
+
+
+@rule("Clip")
+def omit_limits_of_nan(op: RuleBuilder, node: Node) -> Value | None:
+    """ONNX Runtime ignores them, and they would keep the other limit from joining those around it."""
+    idle = [limit for limit in node.inputs[1:] if math.isnan(scalar(limit) or 0)]
+    return op.Clip(*(None if x.omitted or x in idle else x for x in node.inputs)) if idle else None
+
+
 @rule("Clip", "Relu", "Min", "Max")
 def limit_once(op: RuleBuilder, node: Node) -> Value | None:
     """The NPU drops an upper limit that a lower one follows. Codes have no sign of zero that one Clip could change."""
@@ -243,6 +259,8 @@ def pad_the_last_window(op: RuleBuilder, node: Node) -> Value | None:
 RULES = (
     multiply_rows,
     raise_to_a_float,
+    take_two_at_a_time,
+    omit_limits_of_nan,
     limit_once,
     add_the_negative,
     even_out_rows,

@@ -12,7 +12,7 @@ from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
-from onnxgraft.precision.npu.ranges import floor_of
+from onnxgraft.precision.npu.ranges import bounds_of
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
 from onnxgraft.precision.spans import EVERYTHING, Span, limits_of
 from onnxgraft.precision.twin import Twin
@@ -60,12 +60,12 @@ class Writer:
         for value in (value for node in self._layout.nodes for value in node.outputs if value.is_output):
             self._twin.values[value].replace_with(self._apart(value))
 
-    def _lost_floors(self, node: Node) -> Iterator[tuple[int, float]]:
-        """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their least."""
+    def _lost_floors(self, node: Node) -> Iterator[tuple[int, Span]]:
+        """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their bounds."""
         for place in traits.places(node, Trait.POLE):
             x = node.inputs[place]
-            if x in self._layout.group_of and 0 < (floor := floor_of(x)) < self._grid(x, 16).step:
-                yield place, floor
+            if x in self._layout.group_of and 0 < (bounds := bounds_of(x)).low < self._grid(x, 16).step:
+                yield place, bounds
 
     def _misread_parts(self, node: Node) -> Iterator[int]:
         """A Concat does not rescale a part that was only moved since it left the CPU, so an idle Max comes between."""
@@ -106,7 +106,7 @@ class Writer:
             axis = int(np.argmin(sizes := fixed_shape(x) or (1,)))
             return op.Compress(self._now[x], np.ones(sizes[axis], bool), axis=axis) if x.shape else self._now[x]
 
-        operands = {at: op.Clip(hidden(node.inputs[at]), np.float32(low)) for at, low in self._lost_floors(node)}
+        operands = {at: op.Clip(hidden(node.inputs[at]), np.float32(low)) for at, (low, _) in self._lost_floors(node)}
         varying = [at for at, x in enumerate(node.inputs) if x.shape and not x.const]
         operands = {at: hidden(node.inputs[at]) for at in varying[:1]} | operands
         # These three it claims even so, and then fails. It declines a GRU that clips.
@@ -139,9 +139,10 @@ class Writer:
         wanted = {x: own if own and x.const and is_mover(node) else self._grid(x, bits) for x in data}
         places = range(1) if node in self._weights or node.op == "MatMul" else range(len(node.inputs))
         operands = {at: self._operand(op, x, wanted[x]) for at in places if (x := node.inputs[at]) in wanted}
-        for place, _ in self._lost_floors(node):
+        for place, bounds in self._lost_floors(node):
+            # The NPU drops a Min that a Max follows, so the upper limit must come again.
             grid = wanted[node.inputs[place]]
-            operands[place] = _limited(op, operands[place], grid, Span(grid.step, _ceiling_of(node.inputs[place])))
+            operands[place] = _limited(op, operands[place], grid, Span(grid.step, bounds.high))
         for place in self._misread_parts(node) if bits == 16 else ():
             grid = wanted[node.inputs[place]]
             operands[place] = _limited(op, operands[place], grid, Span(grid.span.low, math.inf))
@@ -214,18 +215,7 @@ def _selected_from(value: Value) -> list[Value]:
 
 def _copied_from(value: Value) -> list[Value]:
     """A limit becomes a Max or a Min, which computes codes of its own."""
-    return _selected_from(value) if _limits_of_producer(value) == EVERYTHING else []
-
-
-def _ceiling_of(value: Value) -> float:
-    """That of a Clip before it. The NPU drops a Min that a Max follows, so that Min must come again."""
-    if value.producer and traits.has(value.producer, Trait.PICKED):
-        return _ceiling_of(value.operands[0])
-    return _limits_of_producer(value).high
-
-
-def _limits_of_producer(value: Value) -> Span:
-    return (value.producer and limits_of(value.producer)) or EVERYTHING
+    return _selected_from(value) if value.producer and limits_of(value.producer) in (None, EVERYTHING) else []
 
 
 def _limited(op: Builder, x: Value, grid: Grid, limits: Span) -> Value:
