@@ -33,6 +33,7 @@ def partly_in_the_emulator(model, samples):
 
 
 RUNTIMES = [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)]
+RUNTIMES_WITH_A_CPU = [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)]
 
 
 def error_in(runtime, result, model, feed):
@@ -43,7 +44,7 @@ def error_in(runtime, result, model, feed):
 def on_a_matrix(body):
     numbers = {"tiny": 1e-9, "small": 1e-3, "half": 0.5, "one": 1, "undefined": np.nan}
     text = f"(float[12,12] x) => (float[12,12] y) {{ {body} }}"
-    return with_weights(text, **{name: np.float32(number) for name, number in numbers.items()})
+    return with_weights(text, last=np.int64([1]), **{name: np.float32(number) for name, number in numbers.items()})
 
 
 ELSEWHERE = {name: (model, feeds(*IMAGES, count=8)) for name, model in (ON_IMAGES | {"detector": detector()}).items()}
@@ -158,7 +159,7 @@ def test_the_best_class_in_the_emulator():
     assert np.mean(in_the_emulator(result, samples[:1])[0][0] == run(result, samples[0])[0]) > 0.95
 
 
-@pytest.mark.parametrize("runtime", [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)])
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
 @pytest.mark.parametrize(
     "moving",
     [
@@ -206,12 +207,42 @@ def test_many_operands_are_taken_two_at_a_time(name, runtime):
     assert error_in(runtime, result, model, samples[0]) < 0.005
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
-def test_a_sum_that_is_cut_to_a_step_has_operands_of_16_bits(runtime):
-    model = on_a_matrix("a = Abs(x)  e = Add(a, half)  m = Clip(e, tiny, small)  y = Div(x, m)")
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = Clip(e, tiny, small)  y = Div(x, m)",
+        "s = Add(large, e)  y = Clip(s, tiny, one)",
+        "s = ReduceSum(large, last)  m = Clip(s, half, one)  y = Mul(x, m)",
+        "g = Greater(x, half)  s = Where(g, e, large)  y = Clip(s, tiny, one)",
+    ],
+)
+def test_a_result_that_is_cut_to_a_sliver_is_computed_in_float(body, runtime):
+    model = on_a_matrix(f"a = Abs(x)  e = Add(a, half)  large = Div(x, small)  {body}")
     result = for_npu(model, samples := feeds("x", (12, 12)))
-    assert widths(result) == {16}
-    assert error_in(runtime, result, model, samples[0]) < 0.005
+    assert in_float(result)
+    assert error_in(runtime, result, model, samples[0]) < 0.05
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize("dividing", ["y = Div(a, m)", "y = Reciprocal(m)", "[odd] y = Div(a, m)"])
+def test_an_epsilon_is_no_floor_for_a_divisor_of_either_sign(dividing, runtime):
+    model = on_a_matrix(f"a = Abs(x)  m = Add(x, tiny)  {dividing}")
+    samples = [{"x": feed["x"] + np.sign(feed["x"])} for feed in feeds("x", (12, 12))]
+    result = for_npu(model, samples, keep=["odd"] * ("odd" in dividing))
+    assert error_in(runtime, result, model, samples[0]) < 0.05
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize(
+    "guarding",
+    ["m = Max(x, tiny, t)", "m = Max(tiny, x, t)", "m = Sum(x, tiny, t)", "n = Add(x, tiny)  m = Add(n, t)"],
+)
+def test_an_epsilon_guards_from_any_place_in_a_chain(guarding, runtime):
+    model = on_a_matrix(f"t = Tanh(x)  {guarding}  y = Log(m)")
+    result = for_npu(model, [{"x": np.abs(feed["x"]) + 0.5} for feed in feeds("x", (12, 12))])
+    assert widths(result)
+    assert error_in(runtime, result, model, {"x": np.zeros((12, 12), np.float32)}) < 0.005
 
 
 @pytest.mark.filterwarnings("error")

@@ -11,6 +11,8 @@ from onnxgraft.precision.spans import Span
 from onnxgraft.targets import Npu
 
 _LEAST_STEP = 1e-30
+# A grid that holds the largest float reaches beyond it.
+_FLOATS = Span(float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))
 
 
 class Grid(NamedTuple):
@@ -37,6 +39,5 @@ class Grid(NamedTuple):
         return np.array(self.step, np.float32), np.array(self.zero, f"uint{self.bits}")
 
     def codes(self, numbers: Array) -> Array:
-        # The span of the largest floats reaches a little beyond them.
-        levels = np.rint(numbers.clip(*np.array(self.span)) / self.step) + self.zero
+        levels = np.rint(numbers.clip(*self.span.within(_FLOATS)) / np.float32(self.step)) + self.zero
         return np.asarray(levels, f"uint{self.bits}")

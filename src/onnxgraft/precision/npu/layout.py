@@ -76,7 +76,7 @@ class Layout:
         varying = [value for value in dict.fromkeys(ends) if not value.const]
         self.ranges = Ranges(nodes, observe(varying), _hands_on, of_unknown_level)
         for node in (node for node in nodes if node not in self.floating):
-            if reason := next(filter(None, map(self._why_no_scale, self.ends(node))), ""):
+            if reason := next(filter(None, map(self._why_no_scale, self.ends(node))), "") or self._why_too_steep(node):
                 self.floating[node] = reason
         for node in (node for node in nodes if node.op == "Concat" and node not in self.floating):
             self.floating |= dict.fromkeys(self._kept_apart(node), "it holds parts whose ranges are far apart")
@@ -106,6 +106,12 @@ class Layout:
         if not math.isfinite(width):
             return f"{value.name!r} holds infinity or NaN"
         return "" if width or value.const else f"the feed shows no range of {value.name!r}"
+
+    def _why_too_steep(self, node: Node) -> str:
+        """Only a product can make steps some thousand times finer. Other nodes are then wrong, or do not compile."""
+        if is_mover(node) or traits.multiplies(node) or not any(map(self.ranges.is_cut_to_a_sliver, node.outputs)):
+            return ""
+        return "less than a thousandth of its range counts"
 
     def _kept_apart(self, concat: Node) -> Iterator[Node]:
         """The nodes that hold parts such as boxes and scores together, until they are cut apart again or given out."""

@@ -137,9 +137,6 @@ class NpuNarrowing:
         """The feed shows what a last bit does near a pole, a step or a rare peak only by chance."""
         ranges = self._layout.ranges
         delicate = {x for node in group.nodes for x in traits.operands(node, Trait.POLE, Trait.STEP, Trait.PHASE)}
-        # These are thresholds too. If one is an Add, an operand of 8 bits does not even compile.
-        steep = (node for node in group.nodes if any(map(ranges.is_cut_to_a_step, node.outputs)))
-        delicate.update(x for node in steep for x in node.inputs)
         is_delicate = any(
             x in delicate or x in ranges.before_rare_peaks or x in ranges.of_unknown_level for x in group.values
         )

@@ -20,23 +20,14 @@ _LOUDER = 4
 # A little short of 1, which would take a step of 16 bits that is twice as large.
 _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
 _NOT_NEGATIVE = Span(0, math.inf)
+# The NPU's faults begin at about a tenth of this share.
+_SLIVER = 1e-3
 # In it, 1 is a whole number of steps.
 _FLAGS = Span(-127 / 64, 127 / 64)
 _RESULTS = {"Softmax": _UNIT, "Sigmoid": _UNIT, "HardSigmoid": _UNIT}
 # A mask that is so far below all scores has the same effect as a larger one.
 _BELOW_THE_SCORES, _DEPTH, _HEADROOM_OF_SCORES = 16, 3, 0.25
 _CARRY_MASKS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Neg", "Sum")
-
-
-def bounds_of(value: Value) -> Span:
-    """What an epsilon or a Clip keeps it within, if it would otherwise be at least 0."""
-    if (node := value.producer) is None:
-        return _NOT_NEGATIVE
-    if node.op in ("Add", "Max"):
-        return Span(max(0, *(scalar(x) or 0 for x in node.inputs)), math.inf)
-    if traits.has(node, Trait.PICKED):
-        return bounds_of(node.inputs[0])
-    return _NOT_NEGATIVE.within(limits_of(node) or EVERYTHING)
 
 
 class Ranges:
@@ -55,6 +46,9 @@ class Ranges:
         self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
         self._find_masks(nodes)
         self._tight = _without_room(nodes, of_unknown_level)
+        self._bounds: dict[Value, Span] = {}
+        for node in nodes:
+            self._bound(node)
         self._needed: dict[tuple[Value, int], Span] = {}
         # Those whose few largest numbers are the ones that count.
         self._ranked = set[Value]()
@@ -93,10 +87,25 @@ class Ranges:
         numbers = value.numpy()
         return extremes_of(numbers if below == math.inf else numbers[np.abs(numbers) < below])
 
-    def is_cut_to_a_step(self, value: Value) -> bool:
-        """Whether all that its readers tell apart is less than a step, of 8 bits that hold the whole of it."""
+    def is_cut_to_a_sliver(self, value: Value) -> bool:
+        """Whether its readers tell only a very small part of its range apart."""
         seen = self.extremes(value)
-        return seen.within(self._needed[value, 16]).width * 2**8 < seen.width
+        return seen.within(self._needed[value, 16]).width < _SLIVER * seen.width
+
+    def bounds(self, value: Value) -> Span:
+        """What epsilons and Clips keep it within. It is taken to be at least 0 if the feed shows nothing less."""
+        known = self._bounds.get(value, EVERYTHING)
+        return known if self.extremes(value).low < 0 else known.within(_NOT_NEGATIVE)
+
+    def _bound(self, node: Node) -> None:
+        """After the nodes that give its operands."""
+        if node.op in ("Add", "Max") and node.output.dtype == DType.FLOAT:
+            lows = [float(x.numpy().min(initial=math.inf)) if x.const else self.bounds(x).low for x in node.inputs]
+            self._bounds[node.output] = Span(sum(lows) if node.op == "Add" else max(lows), math.inf)
+        elif traits.has(node, Trait.PICKED) and not node.inputs[0].const:
+            self._bounds |= dict.fromkeys(node.outputs, self.bounds(node.inputs[0]))
+        elif limits := limits_of(node):
+            self._bounds[node.output] = limits
 
     def _is_a_mask(self, source: Value) -> bool:
         """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""

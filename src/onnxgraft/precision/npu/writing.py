@@ -12,7 +12,6 @@ from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.npu.grid import Grid
 from onnxgraft.precision.npu.layout import Layout, data_of, floats_of, has_fixed_sizes, is_mover
-from onnxgraft.precision.npu.ranges import bounds_of
 from onnxgraft.precision.npu.weights import Rounded, Weights, bias_of
 from onnxgraft.precision.spans import EVERYTHING, Span, limits_of
 from onnxgraft.precision.twin import Twin
@@ -63,8 +62,8 @@ class Writer:
     def _lost_floors(self, node: Node) -> Iterator[tuple[int, Span]]:
         """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their bounds."""
         for place in traits.places(node, Trait.POLE):
-            x = node.inputs[place]
-            if x in self._layout.group_of and 0 < (bounds := bounds_of(x)).low < self._grid(x, 16).step:
+            bounds = self._layout.ranges.bounds(x := node.inputs[place])
+            if x in self._layout.group_of and 0 < bounds.low < self._grid(x, 16).step:
                 yield place, bounds
 
     def _misread_parts(self, node: Node) -> Iterator[int]:
