@@ -2,10 +2,13 @@
 
 import numpy as np
 import onnx
+import pytest
 
 from onnxgraft import quantize
 from tests.precision.models import feeds, residual_network, with_weights
-from tests.support.oracle import noise
+from tests.support.emulator import emulated
+from tests.support.oracle import noise, run
+from tests.support.random_graphs.narrowing import optimised_run
 
 IMAGES = "x", (1, 32, 12, 12)
 PAIR = "QuantizeLinear", "DequantizeLinear"
@@ -37,6 +40,24 @@ def grids(result):
 
 def widths(result):
     return {8 * zero.itemsize for _, zero in grids(result)}
+
+
+def in_the_emulator(model, samples, *, is_whole=True):
+    session = emulated(model.SerializeToString(), is_whole=is_whole)
+    return [session.run(None, feed) for feed in samples]
+
+
+def partly_in_the_emulator(model, samples):
+    return in_the_emulator(model, samples, is_whole=False)
+
+
+RUNTIMES = [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)]
+RUNTIMES_WITH_A_CPU = [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)]
+
+
+def error_in(runtime, result, model, feed):
+    [expected] = run(model, feed)
+    return np.linalg.norm(runtime(result, [feed])[0] - expected) / np.linalg.norm(expected)
 
 
 def attention(masking, lowest=-3e38):

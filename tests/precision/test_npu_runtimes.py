@@ -9,43 +9,20 @@ from tests.precision.npu_models import (
     IMAGES,
     MASKINGS,
     ON_IMAGES,
+    RUNTIMES,
+    RUNTIMES_WITH_A_CPU,
     attention,
     detector,
+    error_in,
     for_npu,
     in_float,
+    in_the_emulator,
     padded,
+    partly_in_the_emulator,
     single,
-    widths,
 )
-from tests.support.emulator import emulated
 from tests.support.oracle import operators, run
-from tests.support.random_graphs.narrowing import optimised_run
 from tests.support.runtimes import in_openvino
-
-
-def in_the_emulator(model, samples, *, is_whole=True):
-    session = emulated(model.SerializeToString(), is_whole=is_whole)
-    return [session.run(None, feed) for feed in samples]
-
-
-def partly_in_the_emulator(model, samples):
-    return in_the_emulator(model, samples, is_whole=False)
-
-
-RUNTIMES = [optimised_run, pytest.param(in_the_emulator, marks=pytest.mark.download)]
-RUNTIMES_WITH_A_CPU = [optimised_run, pytest.param(partly_in_the_emulator, marks=pytest.mark.download)]
-
-
-def error_in(runtime, result, model, feed):
-    [expected] = run(model, feed)
-    return np.linalg.norm(runtime(result, [feed])[0] - expected) / np.linalg.norm(expected)
-
-
-def on_a_matrix(body):
-    numbers = {"tiny": 1e-9, "small": 1e-3, "half": 0.5, "one": 1, "undefined": np.nan}
-    text = f"(float[12,12] x) => (float[12,12] y) {{ {body} }}"
-    return with_weights(text, last=np.int64([1]), **{name: np.float32(number) for name, number in numbers.items()})
-
 
 ELSEWHERE = {name: (model, feeds(*IMAGES, count=8)) for name, model in (ON_IMAGES | {"detector": detector()}).items()}
 ELSEWHERE |= {name: (attention(masking), padded(11)) for name, masking in MASKINGS.items()}
@@ -176,80 +153,4 @@ def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     result = for_npu(model, samples, max_error=0.003)
     assert in_float(result) == ["Compress", "Erf"]
     assert "Max" in operators(result)
-    assert error_in(runtime, result, model, samples[0]) < 0.005
-
-
-@pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize(
-    "limiting",
-    [
-        "m = Clip(e, tiny, one)",
-        "n = Min(e, one)  m = Max(n, half)",
-        "n = Clip(e, half, one)  m = Clip(n, tiny)",
-        "n = Min(e, one)  m = Max(n, half, tiny)",
-        "n = Min(e, one)  m = Clip(n, half, undefined)",
-    ],
-)
-def test_a_divisor_keeps_its_upper_limit(limiting, runtime):
-    model = on_a_matrix(f"a = Abs(x)  e = Add(a, half)  {limiting}  y = Div(x, m)")
-    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
-    assert operators(result)[::-1].index("Min") < operators(result)[::-1].index("Max")
-    assert error_in(runtime, result, model, samples[0]) < 0.005
-
-
-@pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("name", ["Sum", "Mean", "Max", "Min"])
-def test_many_operands_are_taken_two_at_a_time(name, runtime):
-    model = on_a_matrix(f"s = Sigmoid(x)  t = Tanh(x)  y = {name}(x, s, t)")
-    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
-    assert not in_float(result)
-    assert {len(node.input) for node in result.graph.node if node.op_type in (name, "Add")} == {2}
-    assert error_in(runtime, result, model, samples[0]) < 0.005
-
-
-@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
-@pytest.mark.parametrize(
-    "body",
-    [
-        "m = Clip(e, tiny, small)  y = Div(x, m)",
-        "s = Add(large, e)  y = Clip(s, tiny, one)",
-        "s = ReduceSum(large, last)  m = Clip(s, half, one)  y = Mul(x, m)",
-        "g = Greater(x, half)  s = Where(g, e, large)  y = Clip(s, tiny, one)",
-    ],
-)
-def test_a_result_that_is_cut_to_a_sliver_is_computed_in_float(body, runtime):
-    model = on_a_matrix(f"a = Abs(x)  e = Add(a, half)  large = Div(x, small)  {body}")
-    result = for_npu(model, samples := feeds("x", (12, 12)))
-    assert in_float(result)
-    assert error_in(runtime, result, model, samples[0]) < 0.05
-
-
-@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
-@pytest.mark.parametrize("dividing", ["y = Div(a, m)", "y = Reciprocal(m)", "[odd] y = Div(a, m)"])
-def test_an_epsilon_is_no_floor_for_a_divisor_of_either_sign(dividing, runtime):
-    model = on_a_matrix(f"a = Abs(x)  m = Add(x, tiny)  {dividing}")
-    samples = [{"x": feed["x"] + np.sign(feed["x"])} for feed in feeds("x", (12, 12))]
-    result = for_npu(model, samples, keep=["odd"] * ("odd" in dividing))
-    assert error_in(runtime, result, model, samples[0]) < 0.05
-
-
-@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
-@pytest.mark.parametrize(
-    "guarding",
-    ["m = Max(x, tiny, t)", "m = Max(tiny, x, t)", "m = Sum(x, tiny, t)", "n = Add(x, tiny)  m = Add(n, t)"],
-)
-def test_an_epsilon_guards_from_any_place_in_a_chain(guarding, runtime):
-    model = on_a_matrix(f"t = Tanh(x)  {guarding}  y = Log(m)")
-    result = for_npu(model, [{"x": np.abs(feed["x"]) + 0.5} for feed in feeds("x", (12, 12))])
-    assert widths(result)
-    assert error_in(runtime, result, model, {"x": np.zeros((12, 12), np.float32)}) < 0.005
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("limits", ["v", '"", v'])
-def test_a_limit_that_varies_needs_no_other(limits, runtime):
-    model = on_a_matrix(f"a = Abs(x)  v = ReduceMean<keepdims=0>(a)  y = Clip(x, {limits})")
-    result = for_npu(model, samples := feeds("x", (12, 12)), max_error=0.003)
-    assert not in_float(result)
     assert error_in(runtime, result, model, samples[0]) < 0.005

@@ -108,10 +108,13 @@ class Layout:
         return "" if width or value.const else f"the feed shows no range of {value.name!r}"
 
     def _why_too_steep(self, node: Node) -> str:
-        """Only a product can make steps some thousand times finer. Other nodes are then wrong, or do not compile."""
-        if is_mover(node) or traits.multiplies(node) or not any(map(self.ranges.is_cut_to_a_sliver, node.outputs)):
+        """A node that makes steps some thousand times finer is wrong or does not compile, unless it sums products."""
+        if traits.multiplies(node) or is_mover(node) or not any(map(self.ranges.is_cut_to_a_sliver, node.outputs)):
             return ""
-        return "less than a thousandth of its range counts"
+        # A Mul is right too, but not before a Where.
+        moved = traits.downstream(node.outputs, lambda reader, _: is_mover(reader))
+        is_safe = node.op == "Mul" and all(value.op != "Where" for value in moved)
+        return "" if is_safe else "less than a thousandth of its range counts"
 
     def _kept_apart(self, concat: Node) -> Iterator[Node]:
         """The nodes that hold parts such as boxes and scores together, until they are cut apart again or given out."""

@@ -62,8 +62,9 @@ class Writer:
     def _lost_floors(self, node: Node) -> Iterator[tuple[int, Span]]:
         """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their bounds."""
         for place in traits.places(node, Trait.POLE):
-            bounds = self._layout.ranges.bounds(x := node.inputs[place])
-            if x in self._layout.group_of and 0 < bounds.low < self._grid(x, 16).step:
+            if (x := node.inputs[place]) not in self._layout.group_of:
+                continue
+            if 0 < (bounds := self._layout.ranges.bounds(x)).low < self._grid(x, 16).step:
                 yield place, bounds
 
     def _misread_parts(self, node: Node) -> Iterator[int]:
