@@ -116,6 +116,23 @@ def test_a_guarded_divisor_and_a_steep_mul_stay_on_integers(body, runtime):
     assert error_in(runtime, result, model, samples[0]) < 0.05
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize(
+    "guarding",
+    [
+        "m = Add(a, micro)",
+        "h = Mul(a, half)  m = Max(h, micro)",
+        "n = Neg(a)  c = Concat<axis=0>(n, a)  e = Add(c, micro)  other, m = Split(e)",
+    ],
+)
+def test_an_epsilon_guards_a_shifted_input_below_the_feeds_least(guarding, runtime):
+    model = on_a_matrix(f"a = Add(x, one)  {guarding}  y = Log(m)")
+    result = for_npu(model, [{"x": feed["x"].clip(-0.99, 0.99)} for feed in feeds("x", (12, 12))])
+    assert widths(result)
+    assert error_in(runtime, result, model, {"x": -np.ones((12, 12), np.float32)}) < 0.005
+
+
+@pytest.mark.filterwarnings("ignore:there is nothing to gain")
 def test_an_offset_is_no_floor_for_what_the_feed_shows_below_it():
     model = on_a_matrix("m = Add(x, one)  y = Log(m)")
     samples = [{"x": np.exp(3 * np.abs(feed["x"]).clip(0, 4.5)) - np.float32(1.9)} for feed in feeds("x", (12, 12))]

@@ -154,3 +154,14 @@ def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
     assert in_float(result) == ["Compress", "Erf"]
     assert "Max" in operators(result)
     assert error_in(runtime, result, model, samples[0]) < 0.005
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize(("divisor", "is_on_cpu"), [(2, True), (-4, True), (3, False)])
+def test_a_negative_quotient_is_rounded_towards_zero(divisor, is_on_cpu, runtime):
+    text = "(float[8,16] x, int64[8,16] n) => (float[8,16] y) { q = Div(n, k)  f = Cast<to=1>(q)  y = Add(f, x) }"
+    model = with_weights(text, k=np.int64(divisor))
+    samples = [feed | {"n": np.arange(-64, 64).reshape(8, 16)} for feed in feeds("x", (8, 16))]
+    result = for_npu(model, samples, max_error=0.003)
+    assert ("Compress" in operators(result)) == is_on_cpu
+    assert error_in(runtime, result, model, samples[0]) < 0.005

@@ -35,6 +35,8 @@ class Histogram:
     def __init__(self) -> None:
         self._counts, self._ends = np.zeros(_BINS, np.int64), list[Span]()
         self._known = set[Hashable]()
+        # Unlike the extremes, it may be above 0.
+        self.least = math.inf
 
     def add(self, numbers: Array) -> None:
         """Runs count once if they give the same numbers, as those do that share the input from which they come."""
@@ -43,6 +45,7 @@ class Histogram:
             self._known.add(key)
             self._counts += counts
             self._ends.append(ends)
+            self.least = min(self.least, ends.low or float(numbers.min(initial=math.inf)))
 
     def extremes(self, below: float = math.inf) -> Span:
         """Of the numbers that are smaller than that."""

@@ -108,12 +108,12 @@ class Layout:
         return "" if width or value.const else f"the feed shows no range of {value.name!r}"
 
     def _why_too_steep(self, node: Node) -> str:
-        """A node that makes steps some thousand times finer is wrong or does not compile, unless it sums products."""
-        if traits.multiplies(node) or is_mover(node) or not any(map(self.ranges.is_cut_to_a_sliver, node.outputs)):
+        """A node that makes steps some thousand times finer is wrong, or does not compile."""
+        if is_mover(node) or not any(map(self.ranges.is_cut_to_a_sliver, node.outputs)):
             return ""
-        # A Mul is right too, but not before a Where.
+        # Products are the exception, and a Mul is one unless a Where follows.
         moved = traits.downstream(node.outputs, lambda reader, _: is_mover(reader))
-        is_safe = node.op == "Mul" and all(value.op != "Where" for value in moved)
+        is_safe = traits.multiplies(node) or (node.op == "Mul" and all(value.op != "Where" for value in moved))
         return "" if is_safe else "less than a thousandth of its range counts"
 
     def _kept_apart(self, concat: Node) -> Iterator[Node]:

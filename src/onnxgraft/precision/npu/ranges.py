@@ -1,7 +1,7 @@
 """The span that each value's codes must cover: what the feed shows, less what makes no difference to its readers."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Trait
 from onnxgraft.precision.histogram import Histogram, extremes_of
+from onnxgraft.precision.npu.epsilons import NOT_NEGATIVE, bounds_in
 from onnxgraft.precision.npu.weights import has_weights
 from onnxgraft.precision.spans import EVERYTHING, MASKING, Span, limits_of, telling_span
 
@@ -19,15 +20,6 @@ _HEADROOM = {8: 0.05, 16: 0.1}
 _LOUDER = 4
 # A little short of 1, which would take a step of 16 bits that is twice as large.
 _UNIT, _SIGNED_UNIT = Span(0, 1 - 2**-16), Span(-1, 1 - 2**-14)
-_NOT_NEGATIVE = Span(0, math.inf)
-# The least result, from the least of each operand.
-_FLOORS: dict[str, Callable[[Iterable[float]], float]] = {
-    "Add": sum,
-    "Mul": lambda lows: math.prod(max(low, 0) for low in lows),
-    "Max": max,
-    "Min": min,
-    "Concat": min,
-}
 # The NPU's faults begin at about a tenth of this share.
 _SLIVER = 1e-3
 # In it, 1 is a whole number of steps.
@@ -54,9 +46,7 @@ class Ranges:
         self._flags = {node.output for node in nodes if node.op == "Cast" and node.inputs[0].dtype == DType.BOOL}
         self._find_masks(nodes)
         self._tight = _without_room(nodes, of_unknown_level)
-        self._bounds: dict[Value, Span] = {}
-        for node in (node for node in nodes if node.outputs[0].dtype == DType.FLOAT):
-            self._bounds |= dict.fromkeys(node.outputs, _NOT_NEGATIVE.within(self._bounds_of_results(node)))
+        self._bounds = bounds_in(nodes)
         self._needed: dict[tuple[Value, int], Span] = {}
         # Those whose few largest numbers are the ones that count.
         self._ranked = set[Value]()
@@ -101,19 +91,9 @@ class Ranges:
         return seen.within(self._needed[value, 16]).width < _SLIVER * seen.width
 
     def bounds(self, value: Value) -> Span:
-        """What epsilons and limits keep it within, if nothing before them goes below 0 or below the feed's least."""
-        low = float(value.numpy().min(initial=math.inf)) if value.const else self.extremes(value).low
-        return Span(low, math.inf) if value.const or low < 0 else self._bounds.get(value, _NOT_NEGATIVE)
-
-    def _bounds_of_results(self, node: Node) -> Span:
-        if node.op in _FLOORS:
-            ceiling = min(scalar(x) or math.inf for x in node.inputs) if node.op == "Min" else math.inf
-            return Span(_FLOORS[node.op](self.bounds(x).low for x in node.inputs), ceiling)
-        if node.op == "Div" and (divisor := scalar(node.inputs[1]) or 0) > 0:
-            return Span(self.bounds(node.inputs[0]).low / divisor, math.inf)
-        if traits.has(node, Trait.PICKED) and not node.inputs[0].const:
-            return self.bounds(node.inputs[0])
-        return limits_of(node) or EVERYTHING
+        """What an epsilon or a limit keeps it within, unless the feed shows that it goes lower."""
+        low, high = self._bounds.get(value, NOT_NEGATIVE)
+        return Span(min(low, self._seen[value].least), high)
 
     def _is_a_mask(self, source: Value) -> bool:
         """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnxgraft.ir import DType, Node
+from onnxgraft.ir import DType, Node, Value
 from onnxgraft.ops import traits
 from onnxgraft.ops.patterns import scalar
 from onnxgraft.ops.traits import Trait
@@ -55,6 +55,9 @@ def _peculiarities(node: Node) -> Iterator[str]:
         yield from _of_a_resize(node)
     if node.op == "CumSum" and scalar(node.inputs[1]) not in (-1, rank_of(node) - 1):
         yield "an inner axis"
+    # It shifts, which rounds a negative quotient down and not towards 0.
+    if node.op == "Div" and _holds_a_power_of_two(node.inputs[1]):
+        yield "a power of two"
     if node.op == "Gemm" and (node["alpha"], node["beta"]) != (1, 1):
         yield "factors"
     if node.op in _ON_THE_LAST_AXIS and node["axis"] not in (-1, rank_of(node) - 1):
@@ -64,6 +67,13 @@ def _peculiarities(node: Node) -> Iterator[str]:
         yield "operands that vary"
     if node.op not in ("Split", "TopK") and any(value.is_used for value in node.outputs[1:]):
         yield "further outputs"
+
+
+def _holds_a_power_of_two(value: Value) -> bool:
+    if not (value.const and value.dtype and value.dtype.is_integer):
+        return False
+    sizes = abs(value.numpy())
+    return not (sizes & (sizes - 1)).all()
 
 
 def _of_a_resize(node: Node) -> Iterator[str]:
