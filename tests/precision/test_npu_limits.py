@@ -139,6 +139,14 @@ def test_an_offset_is_no_floor_for_what_the_feed_shows_below_it():
     assert error_in(optimised_run, for_npu(model, samples, max_error=0.01), model, samples[0]) < 0.01
 
 
+def test_the_feeds_least_is_no_epsilon():
+    model = on_a_matrix("[shift] m = Add(x, one)  l = Log(m)  y = Add(l, m)")
+    samples = [{"x": np.where(np.eye(12), np.float32(-0.995), 300 * abs(feed["x"]))} for feed in feeds("x", (12, 12))]
+    result = for_npu(model, samples, keep=["shift"])
+    assert widths(result)
+    assert "Clip" not in operators(result)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("limits", ["v", '"", v'])

@@ -157,11 +157,20 @@ def test_a_small_part_from_the_cpu_is_rescaled_for_a_concat(moving, runtime):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
-@pytest.mark.parametrize(("divisor", "is_on_cpu"), [(2, True), (-4, True), (3, False)])
-def test_a_negative_quotient_is_rounded_towards_zero(divisor, is_on_cpu, runtime):
-    text = "(float[8,16] x, int64[8,16] n) => (float[8,16] y) { q = Div(n, k)  f = Cast<to=1>(q)  y = Add(f, x) }"
-    model = with_weights(text, k=np.int64(divisor))
-    samples = [feed | {"n": np.arange(-64, 64).reshape(8, 16)} for feed in feeds("x", (8, 16))]
+@pytest.mark.parametrize(
+    ("dividend", "divisor", "is_on_cpu"),
+    [
+        ("m = Abs(n)  d = Sub(n, m)", 4, True),
+        ("m = Abs(n)  d = Sub(n, m)", -4, True),
+        ("m = Abs(n)  d = Sub(n, m)", 3, False),
+        ("d = ReduceMin<keepdims=0>(n)", 4, True),
+        ("d = ArgMax<axis=1>(n)", 4, False),
+    ],
+)
+def test_a_negative_quotient_is_rounded_towards_zero(dividend, divisor, is_on_cpu, runtime):
+    body = f"{dividend}  q = Div(d, k)  f = Cast<to=1>(q)  y = Add(f, x)"
+    model = with_weights(f"(float[8,16] x, int64[8,16] n) => (float[8,16] y) {{ {body} }}", k=np.int64(divisor))
+    samples = [feed | {"n": np.arange(-63, 65).reshape(8, 16)} for feed in feeds("x", (8, 16))]
     result = for_npu(model, samples, max_error=0.003)
     assert ("Compress" in operators(result)) == is_on_cpu
     assert error_in(runtime, result, model, samples[0]) < 0.005

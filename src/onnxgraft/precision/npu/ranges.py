@@ -90,10 +90,10 @@ class Ranges:
         seen = self.extremes(value)
         return seen.within(self._needed[value, 16]).width < _SLIVER * seen.width
 
-    def bounds(self, value: Value) -> Span:
-        """What an epsilon or a limit keeps it within, unless the feed shows that it goes lower."""
+    def lost_bounds(self, value: Value, step: float) -> Span | None:
+        """What an epsilon of less than a step keeps it within. The feed may show that it goes lower, or below 0."""
         low, high = self._bounds.get(value, NOT_NEGATIVE)
-        return Span(min(low, self._seen[value].least), high)
+        return Span(least, high) if low < step and (least := min(low, self._seen[value].least)) > 0 else None
 
     def _is_a_mask(self, source: Value) -> bool:
         """An input that is 0 in all samples is a mask without padding. A smaller constant is one if flags select it."""

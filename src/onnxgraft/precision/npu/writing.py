@@ -62,9 +62,8 @@ class Writer:
     def _lost_floors(self, node: Node) -> Iterator[tuple[int, Span]]:
         """The places of the operands that an epsilon kept from a pole, if it is less than a step; and their bounds."""
         for place in traits.places(node, Trait.POLE):
-            if (x := node.inputs[place]) not in self._layout.group_of:
-                continue
-            if 0 < (bounds := self._layout.ranges.bounds(x)).low < self._grid(x, 16).step:
+            x, layout = node.inputs[place], self._layout
+            if x in layout.group_of and (bounds := layout.ranges.lost_bounds(x, self._grid(x, 16).step)):
                 yield place, bounds
 
     def _misread_parts(self, node: Node) -> Iterator[int]:
@@ -104,10 +103,13 @@ class Writer:
 
         def hidden(x: Value) -> Value:
             axis = int(np.argmin(sizes := fixed_shape(x) or (1,)))
-            return op.Compress(self._now[x], np.ones(sizes[axis], bool), axis=axis) if x.shape else self._now[x]
+            whole = self._now[x] if x.shape else op.Reshape(self._now[x], sizes)
+            return op.Compress(whole, np.ones(sizes[axis], bool), axis=axis)
 
         operands = {at: op.Clip(hidden(node.inputs[at]), np.float32(low)) for at, (low, _) in self._lost_floors(node)}
         varying = [at for at, x in enumerate(node.inputs) if x.shape and not x.const]
+        # Other nodes may need their scalars as they are.
+        varying += [0] if traits.has(node, Trait.ELEMENTWISE) and not node.inputs[0].const else []
         operands = {at: hidden(node.inputs[at]) for at in varying[:1]} | operands
         # These three it claims even so, and then fails. It declines a GRU that clips.
         if operands and node.op in ("Reciprocal", "Tan"):

@@ -56,7 +56,7 @@ def _peculiarities(node: Node) -> Iterator[str]:
     if node.op == "CumSum" and scalar(node.inputs[1]) not in (-1, rank_of(node) - 1):
         yield "an inner axis"
     # It shifts, which rounds a negative quotient down and not towards 0.
-    if node.op == "Div" and _holds_a_power_of_two(node.inputs[1]):
+    if node.op == "Div" and _holds_a_power_of_two(node.inputs[1]) and not _holds_places(node.inputs[0]):
         yield "a power of two"
     if node.op == "Gemm" and (node["alpha"], node["beta"]) != (1, 1):
         yield "factors"
@@ -74,6 +74,11 @@ def _holds_a_power_of_two(value: Value) -> bool:
         return False
     sizes = abs(value.numpy())
     return not (sizes & (sizes - 1)).all()
+
+
+def _holds_places(value: Value) -> bool:
+    sources = traits.upstream([value], Trait.PICKED)
+    return any(x.op in ("ArgMax", "ArgMin", "TopK") and x is x.node.outputs[-1] for x in sources)
 
 
 def _of_a_resize(node: Node) -> Iterator[str]:
