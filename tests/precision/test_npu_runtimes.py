@@ -174,3 +174,11 @@ def test_a_negative_quotient_is_rounded_towards_zero(dividend, divisor, is_on_cp
     result = for_npu(model, samples, max_error=0.003)
     assert ("Compress" in operators(result)) == is_on_cpu
     assert error_in(runtime, result, model, samples[0]) < 0.005
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES_WITH_A_CPU)
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_type_that_compress_lacks_is_not_hidden(keepdims, runtime):
+    mean = f"a = Abs(c)  s = ReduceMean<keepdims={keepdims}>(a)"
+    model = single(f"{mean}  h = Cast<to=16>(s)  f = Cast<to=1>(h)  y = Mul(c, f)")
+    assert error_in(runtime, for_npu(model, samples := feeds(*IMAGES)), model, samples[0]) < 0.05

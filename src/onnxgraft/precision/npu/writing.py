@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.ir import Array, Node, Value
+from onnxgraft.ir import Array, DType, Node, Value
 from onnxgraft.ops import Builder, traits
 from onnxgraft.ops.layout import fixed_shape
 from onnxgraft.ops.traits import Trait
@@ -20,6 +20,8 @@ from onnxgraft.targets import Npu
 # A sum has 32 bits, of which the bias may take so much.
 _LARGEST_BIAS = 2.0**30
 _NO_LIMIT = 1e30
+# Compress is older than the other types.
+_COMPRESSED = {dtype for dtype in DType if dtype < DType.BFLOAT16}
 _MEANS = "AveragePool", "GlobalAveragePool", "ReduceMean"
 
 
@@ -110,6 +112,7 @@ class Writer:
         varying = [at for at, x in enumerate(node.inputs) if x.shape and not x.const]
         # Other nodes may need their scalars as they are.
         varying += [0] if traits.has(node, Trait.ELEMENTWISE) and not node.inputs[0].const else []
+        varying = [at for at in varying if node.inputs[at].dtype in _COMPRESSED]
         operands = {at: hidden(node.inputs[at]) for at in varying[:1]} | operands
         # These three it claims even so, and then fails. It declines a GRU that clips.
         if operands and node.op in ("Reciprocal", "Tan"):
